@@ -1,0 +1,1 @@
+"""What users subclass and call from inside a stage."""

@@ -1,0 +1,110 @@
+"""What a stage is told about its run, node, worker and task, and what it can report back."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+
+import attrs
+
+from curator_exec._values.errors import CuratorError
+
+TaskId = tuple[int, ...]
+
+
+@attrs.frozen(kw_only=True)
+class NodeInfo:
+    """The node that `setup_on_node` prepares."""
+
+    node_id: str
+
+
+@attrs.frozen(kw_only=True)
+class WorkerInfo:
+    """The worker that `setup` prepares.
+
+    Attributes:
+        devices: The ids of this worker's accelerators by resource name: `{"GPU": ("0",)}`. Empty when it
+            asked for none.
+    """
+
+    node_id: str
+    worker_id: str
+    devices: Mapping[str, tuple[str, ...]] = attrs.field(factory=dict)
+
+
+@attrs.frozen(kw_only=True)
+class RunInfo:
+    """The run, as `before_run` and `after_run` see it.
+
+    Attributes:
+        run_id: Different for every call of `run` or `stream`.
+        stage: This stage's name in the pipeline.
+        fingerprint: A digest of every stage's class and `params()`.
+        work_dir: A folder for intermediate files, shared by the run's stages. It lies inside the
+            checkpoint if there is one. Otherwise it is on the driver's machine and is removed afterwards.
+        resumed: Whether the checkpoint already holds finished work.
+        claimed: In `after_run`: every name that this stage passed to `claim_output`, in this run or for a
+            source that the checkpoint let it skip.
+        failures: In `after_run`: how many tasks the run skipped, in any stage.
+    """
+
+    run_id: str
+    stage: str
+    fingerprint: str
+    work_dir: str
+    resumed: bool = False
+    claimed: frozenset[str] = frozenset()
+    failures: int = 0
+
+
+class Call:
+    """The call of a stage that is under way. Its reports count only if it succeeds."""
+
+    __slots__ = ("ids", "reports")
+
+    def __init__(self) -> None:
+        self.ids: tuple[TaskId, ...] = ()
+        self.reports: list[tuple[str, str, float]] = []
+
+
+class _Active(threading.local):
+    call: Call | None = None
+
+
+active = _Active()
+
+
+def task_ids() -> tuple[TaskId, ...]:
+    """The ids of the tasks in this call: one in `process`, one per task in `process_batch`.
+
+    An id is the input's position followed by the position at each fan-out, so ids sort in input order and
+    are the same on every backend. They shift when inputs are added or removed.
+    """
+    if active.call is None or not active.call.ids:
+        raise CuratorError("task_ids() is available only while a pipeline calls process or process_batch")
+    return active.call.ids
+
+
+def _report(kind: str, name: str, amount: float) -> None:
+    if active.call is not None:
+        active.call.reports.append((kind, str(name), amount + 0))  # A non-number fails in the caller.
+
+
+def count(name: str, amount: float = 1) -> None:
+    """Add to one of the stage's own metrics. Outside a run this does nothing."""
+    _report("metric", name, amount)
+
+
+def count_dropped(reason: str, rows: int = 1) -> None:
+    """Record that this call dropped `rows` rows, and why. Outside a run this does nothing."""
+    _report("drop", reason, rows)
+
+
+def claim_output(name: str) -> None:
+    """Record that this call wrote the file `name`. Outside a run this does nothing.
+
+    Two tasks of a stage that claim one name fail the run; a repeat of one task does not. The checkpoint
+    remembers claims, and `after_run` gets them all, so that a writer can remove what is stale.
+    """
+    _report("claim", name, 0)

@@ -1,0 +1,240 @@
+"""The classes that users subclass."""
+
+from __future__ import annotations
+
+import abc
+import copy
+import dataclasses
+import inspect
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, Literal, Self, SupportsIndex, TypeVar
+
+import attrs
+
+from curator_exec._authoring import settings
+from curator_exec._authoring.context import NodeInfo, RunInfo, WorkerInfo
+from curator_exec._values import rules
+from curator_exec._values.errors import suggest
+from curator_exec._values.settings import Placement, Resources
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+
+class _CheckedOnConstruction(abc.ABCMeta):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        stage = super().__call__(*args, **kwargs)
+        stage._check()
+        return stage
+
+
+def _new_with_changes(cls: type[Stage], changes: Mapping[str, Any]) -> Stage:
+    stage = object.__new__(cls)
+    settings.apply_changes(stage, changes)
+    return stage
+
+
+class Stage(metaclass=_CheckedOnConstruction):
+    """What processing stages, barriers and composites have in common."""
+
+    _is_base = True
+    name: str | None = None
+
+    def params(self) -> Mapping[str, Any]:
+        """The values that decide this stage's results. A checkpoint refuses to resume if they change.
+
+        By default: the stage's public fields, less the settings that only say how it runs.
+        """
+        names: Iterable[str] = vars(self)
+        if attrs.has(type(self)):
+            names = [field.name for field in attrs.fields(type(self)) if field.init]
+        elif dataclasses.is_dataclass(self):
+            names = [field.name for field in dataclasses.fields(self) if field.init]
+        return {n: getattr(self, n) for n in names if not n.startswith("_") and n not in rules.FIELDS}
+
+    def _default_name(self) -> str:
+        return type(self).__name__
+
+    def _check(self) -> None:
+        if self.name is not None and not (isinstance(self.name, str) and self.name.strip()):
+            settings.refuse(self, [f"name={self.name!r}: use text that is not empty, or None"])
+
+    def _changed(self, changes: Mapping[str, Any]) -> Self:
+        changed = copy.copy(self)
+        settings.apply_changes(changed, changes)
+        changed._check()
+        return changed
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        # Slotted attrs and dataclass stages save only their fields, which would lose what `with_` set.
+        reduced = super().__reduce_ex__(protocol)
+        changes = getattr(self, settings.CHANGES, None)
+        if not changes or type(self).__reduce__ is not object.__reduce__:
+            return reduced
+        return (_new_with_changes, (type(self), changes), *reduced[2:])
+
+
+class RunnableStage(Stage):
+    """A stage whose own code runs: a processing stage or a barrier."""
+
+    _is_base = True
+
+    def inputs(self) -> Sequence[str]:
+        """The columns that this stage reads."""
+        return ()
+
+    def outputs(self) -> Sequence[str] | None:
+        """The columns that this stage adds, or None if they cannot be known beforehand."""
+        return None
+
+    def preflight(self) -> None:
+        """Runs on the driver before any cluster is started. Raise to refuse the run; change nothing."""
+
+    def before_run(self, run: RunInfo) -> None:
+        """Runs on the driver once the plan is known to fit. What it stores on `self` reaches workers."""
+
+    def after_run(self, run: RunInfo) -> None:
+        """Runs on the driver after every task has ended, unless the run failed or was stopped."""
+
+
+class ProcessingStage(RunnableStage, Generic[In, Out]):
+    """A step of a pipeline. Define `process` or `process_batch`; everything else is optional."""
+
+    _is_base = True
+    resources: Resources = Resources()
+    batch_size: int = 1
+    min_workers: int | None = None
+    max_workers: int | None = None
+    initial_workers: int | None = None
+    max_calls: int | None = None
+    retries: int = 0
+    retry_backoff_s: float = 0.1
+    on_error: Literal["raise", "skip"] = "raise"
+    max_failures: int | None = None
+    timeout_s: float | None = None
+    labels: Mapping[str, str] | None = None
+    placement: Placement | None = None
+    env: Mapping[str, str] | None = None
+    fan_out: bool | None = None
+
+    def num_workers(self) -> int | None:
+        """The size of a fixed pool."""
+        return None
+
+    def num_workers_per_node(self) -> float | None:
+        """How many workers each eligible node gets, and never exceeds."""
+        return None
+
+    def setup_on_node(self, node: NodeInfo) -> None:
+        """Runs once per node and run, before any worker there. What it stores on `self` is discarded."""
+
+    def setup(self, worker: WorkerInfo) -> None:
+        """Runs once per worker process, before its first task."""
+
+    def process(self, task: In) -> Out | Iterator[Out] | None:
+        """Return one task, return None to drop it, or yield any number of tasks."""
+        raise NotImplementedError
+
+    def process_batch(self, tasks: list[In]) -> Iterable[Out | Iterator[Out] | None]:
+        """Return one slot for each of up to `batch_size` tasks, each as `process` would."""
+        return [self.process(task) for task in tasks]
+
+    def teardown(self) -> None:
+        """Runs once after each successful `setup`, unless the worker crashed or timed out."""
+
+    def with_(self, **changes: Any) -> Self:
+        """A copy with changed settings. A kind of sizing replaces the earlier kind."""
+        return self._changed(settings.merged_changes(self, changes))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in rules.SIZING_METHODS and not callable(value):
+            settings.refuse(self, [settings.method_only(name, value)])
+        super().__setattr__(name, value)
+
+    def _batches(self) -> bool:
+        return type(self).process_batch is not ProcessingStage.process_batch
+
+    def _yields(self) -> bool:
+        return not self._batches() and inspect.isgeneratorfunction(self.process)
+
+    def _check(self) -> None:
+        settings.read_settings(self)
+        hooks = ("setup_on_node", "setup", "process", "process_batch", "teardown")
+        problems = [f"{h} is async: make it a plain method" for h in hooks if is_async(getattr(self, h))]
+        if not self._batches() and type(self).process is ProcessingStage.process:
+            problems.append("define process(self, task) or process_batch(self, tasks)")
+        settings.refuse(self, problems)
+
+
+class Barrier(RunnableStage, Generic[In, Out]):
+    """Ends a phase. `regroup` runs on the driver, so the tasks should be small: paths, not documents."""
+
+    _is_base = True
+
+    @abc.abstractmethod
+    def regroup(self, tasks: list[In]) -> Iterable[Out]:
+        """Turn all of the phase's outputs, in input order, into the next phase's inputs."""
+
+    def with_(self, **changes: Any) -> Self:
+        """A copy with another `name`."""
+        settings.refuse(
+            self,
+            [
+                f"{k}={v!r}: a barrier has no workers; only name can change"
+                for k, v in changes.items()
+                if k != "name"
+            ],
+        )
+        return self._changed(changes)
+
+
+class CompositeStage(Stage):
+    """Stands for a sequence of stages."""
+
+    _is_base = True
+    _tuning: tuple[tuple[str, Mapping[str, Any]], ...] = ()
+
+    @abc.abstractmethod
+    def decompose(self) -> Sequence[Stage]:
+        """The stages that this one stands for. They may be composites too."""
+
+    def with_(self, children: Mapping[str, Mapping[str, Any]] | None = None, /, **changes: Any) -> Self:
+        """A copy with changed children, as in `with_({"child": {"num_workers": 2}})`, or another `name`."""
+        fix = "a composite's settings belong to its children: write with_({{'child': {{{!r}: {!r}}}}})"
+        problems = [f"{k}={v!r}: {fix.format(k, v)}" for k, v in changes.items() if k != "name"]
+        if children is not None and not (
+            isinstance(children, Mapping) and all(isinstance(v, Mapping) for v in children.values())
+        ):
+            problems.append(f"with_({children!r}): map each child's name to its settings")
+        settings.refuse(self, problems)
+        tuning = (*self._tuning, *((name, dict(values)) for name, values in (children or {}).items()))
+        changed = self._changed({**getattr(self, settings.CHANGES, {}), **changes, "_tuning": tuning})
+        expand([changed])
+        return changed
+
+
+def is_async(function: object) -> bool:
+    """Whether `function` was written with `async def`."""
+    return inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+
+
+_DEEPEST_COMPOSITE = 50
+
+
+def expand(stages: Iterable[Any], depth: int = 0) -> list[Any]:
+    """`stages` with every composite replaced by its tuned children."""
+    flat: list[Any] = []
+    for stage in stages:
+        if not isinstance(stage, CompositeStage):
+            flat.append(stage)
+            continue
+        if depth == _DEEPEST_COMPOSITE:
+            settings.refuse(stage, [f"composites nest more than {depth} deep: does one contain itself?"])
+        children = expand(stage.decompose(), depth + 1)
+        for name, changes in stage._tuning:
+            names = [(c.name or c._default_name()) if isinstance(c, Stage) else "" for c in children]
+            if name not in names:
+                settings.refuse(stage, [f"it has no child {name!r}. {suggest(name, names)}"])
+            children = [c.with_(**changes) if n == name else c for n, c in zip(names, children, strict=True)]
+        flat += children
+    return flat

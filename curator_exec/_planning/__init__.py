@@ -1,0 +1,1 @@
+"""Where workers fit, and the contract that a backend fulfils."""

@@ -1,0 +1,1 @@
+"""Results and progress, and the forms in which a user sees them."""

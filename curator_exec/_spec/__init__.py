@@ -1,0 +1,1 @@
+"""The compiler and the backend-neutral spec that it makes."""

@@ -1,0 +1,1 @@
+"""The pipeline class, config files and the command."""

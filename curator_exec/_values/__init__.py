@@ -1,0 +1,1 @@
+"""Frozen value types: errors, settings and the description of a cluster."""

@@ -1,0 +1,3 @@
+"""audio."""
+
+__all__: list[str] = []

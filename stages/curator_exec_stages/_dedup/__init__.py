@@ -1,0 +1,3 @@
+"""dedup."""
+
+__all__: list[str] = []

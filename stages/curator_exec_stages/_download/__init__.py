@@ -1,0 +1,3 @@
+"""download."""
+
+__all__: list[str] = []

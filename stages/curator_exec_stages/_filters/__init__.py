@@ -1,0 +1,3 @@
+"""filters."""
+
+__all__: list[str] = []
