@@ -1,3 +1,5 @@
-"""documents."""
+"""Batches of documents: what text stages pass to each other."""
 
-__all__: list[str] = []
+from curator_exec_stages._documents.batch import DocumentBatch
+
+__all__ = ["DocumentBatch"]

@@ -1,0 +1,233 @@
+"""DocumentBatch."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from curator_exec_stages._documents import jsontext
+from curator_exec_stages._documents.origin import NUMBER_BITS, Origin
+from curator_exec_stages._documents.stores import ArrowRows, DictRows, JsonRows, Store
+
+_IMMUTABLE = {str, int, float, bool, type(None)}
+
+
+@attrs.frozen(init=False, eq=False, repr=False, getstate_setstate=False)
+class DocumentBatch:
+    """Rows of named fields. A batch never changes: its methods return new ones.
+
+    Rows stay in the form they were read in, and a field is parsed only when a stage asks for it, so fields
+    that no stage touched are written as they came. Two batches are equal when their rows are.
+
+    Attributes:
+        name: Where the batch came from. It is the same in every run, and writers name files after it.
+    """
+
+    name: str | None
+    _store: Store
+    _changes: dict[str, list[Any]]
+    _origins: tuple[Origin, ...]
+    _places: list[int]
+    _parsed: dict[str, list[Any]] = attrs.field(init=False, factory=dict, eq=False)
+
+    def __init__(self, rows: Iterable[Mapping[str, Any]], *, name: str | None = None) -> None:
+        if isinstance(rows, Mapping | str | bytes):
+            raise TypeError(f"DocumentBatch takes a list of rows, not a {type(rows).__name__}")
+        if name is not None and not (isinstance(name, str) and name):
+            raise TypeError(f"name={name!r}: use text that is not empty, or None")
+        copies = []
+        for number, row in enumerate(rows, 1):
+            if not isinstance(row, Mapping):
+                raise TypeError(f"row {number} is a {type(row).__name__}: a row maps field names to values")
+            copies.append(dict(row))
+        origin = Origin(f"batch {name!r}" if name else "the batch", "row")
+        self.__attrs_init__(name, DictRows(copies), {}, (origin,), list(range(1, len(copies) + 1)))  # type: ignore[attr-defined]
+
+    @property
+    def num_rows(self) -> int:
+        """How many rows there are."""
+        return len(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return iter(self.to_pylist())
+
+    def column(self, field: str) -> list[Any]:
+        """One field's value in each row; None where it is absent."""
+        values = self._changes.get(field, self._parsed.get(field))
+        if values is None:
+            values = self._store.column(field)
+            if set(map(type, values)) <= _IMMUTABLE:  # A chain of filters then parses the text once.
+                self._parsed[field] = values
+        return list(values)
+
+    def take(self, indices: Iterable[int]) -> DocumentBatch:
+        """The rows at these positions, in this order."""
+        positions = range(len(self))
+        try:
+            chosen = [positions[_position(i)] for i in indices]
+        except IndexError:
+            raise IndexError(f"take() got a position outside this batch of {len(self)} rows") from None
+
+        def pick(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
+            return {field: [values[i] for i in chosen] for field, values in columns.items()}
+
+        places = [self._places[i] for i in chosen]
+        taken = _assemble(self.name, self._store.take(chosen), pick(self._changes), self._origins, places)
+        taken._parsed.update(pick(self._parsed))
+        return taken
+
+    def filter(self, mask: Iterable[object]) -> DocumentBatch:
+        """The rows whose entry in `mask` is true."""
+        keep = [i for i, flag in enumerate(self._one_per_row(mask, "the mask")) if flag]
+        return self if len(keep) == len(self) else self.take(keep)
+
+    def with_column(self, field: str, values: Iterable[Any]) -> DocumentBatch:
+        """A batch with this field added or replaced, one value per row."""
+        if not isinstance(field, str):
+            raise TypeError(f"a field's name is text, not {field!r}")
+        changes = {**self._changes, field: self._one_per_row(values, f"column {field!r}")}
+        changed = _assemble(self.name, self._store, changes, self._origins, self._places)
+        changed._parsed.update({name: v for name, v in self._parsed.items() if name != field})
+        return changed
+
+    def to_pylist(self) -> list[dict[str, Any]]:
+        """The rows as new dictionaries."""
+        return self._changed(self._store.dicts())
+
+    def to_arrow(self) -> Any:
+        """The rows as a `pyarrow.Table`. A field whose values differ in kind raises ValueError."""
+        import pyarrow as pa
+
+        from curator_exec_stages._documents.arrow import to_array
+
+        if not isinstance(self._store, ArrowRows):
+            rows = self.to_pylist()
+            fields = dict.fromkeys(field for row in rows for field in row)
+            return pa.table({f: to_array([row.get(f) for row in rows], f, self.locate) for f in fields})
+        table = self._store.table
+        for field, values in self._changes.items():
+            array, at = to_array(values, field, self.locate), table.schema.get_field_index(field)
+            table = table.append_column(field, array) if at < 0 else table.set_column(at, field, array)
+        return table
+
+    def locate(self, row: int) -> str:
+        """The file and line of the row at this position. It may read the file, so keep it for errors."""
+        origin, number = divmod(self._places[row], 1 << NUMBER_BITS)
+        return self._origins[origin].describe(number)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, DocumentBatch):
+            return NotImplemented
+        if len(self) != len(other):
+            return False
+        # Comparing the text too lets a batch that holds NaN equal its copy.
+        same_form = self._store == other._store and self._changes == other._changes
+        return (
+            same_form
+            or (mine := self.to_pylist()) == (theirs := other.to_pylist())
+            or repr(mine) == repr(theirs)
+        )
+
+    def __repr__(self) -> str:
+        return f"DocumentBatch({len(self)} rows, name={self.name!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _assemble, (self.name, self._store, self._changes, self._origins, self._places)
+
+    def _one_per_row(self, values: Any, what: str) -> list[Any]:
+        if isinstance(values, str | bytes | Mapping):
+            raise TypeError(f"{what} needs a list with one value per row, not a {type(values).__name__}")
+        convert = getattr(values, "to_pylist", None) or getattr(values, "tolist", None)
+        listed = list(convert() if convert else values)
+        if len(listed) != len(self):
+            raise ValueError(f"{what} has {len(listed)} values, but the batch has {len(self)} rows")
+        return listed
+
+    def _changed(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        for field, values in self._changes.items():
+            for row, value in zip(rows, values, strict=True):
+                row[field] = value
+        return rows
+
+
+def _position(index: Any) -> int:
+    if isinstance(index, bool):
+        raise TypeError("take() needs positions; for a mask, use filter()")
+    return operator.index(index)
+
+
+def _assemble(*fields: Any) -> DocumentBatch:
+    batch = object.__new__(DocumentBatch)
+    batch.__attrs_init__(*fields)  # type: ignore[attr-defined]
+    return batch
+
+
+def from_store(
+    store: Store, origin: Origin, numbers: Iterable[int], name: str | None = None
+) -> DocumentBatch:
+    """A batch of rows just read, with the line or row number of each."""
+    return _assemble(name, store, {}, (origin,), list(numbers))
+
+
+def renamed(batch: DocumentBatch, name: str | None) -> DocumentBatch:
+    """The same rows under another name."""
+    return _assemble(name, batch._store, batch._changes, batch._origins, batch._places)
+
+
+def joinable(first: DocumentBatch, second: DocumentBatch) -> bool:
+    """Whether `join` can put these in one batch."""
+    return first._store.joins(second._store) and list(first._changes) == list(second._changes)
+
+
+def join(batches: Sequence[DocumentBatch]) -> DocumentBatch:
+    """One batch, with the first's name, of the rows of several that are `joinable`."""
+    first, *others = batches
+    if not others:
+        return first
+    origins: list[Origin] = []
+    places: list[int] = []
+    for batch in batches:
+        places += [place + (len(origins) << NUMBER_BITS) for place in batch._places]
+        origins += batch._origins
+    changes = {f: [v for batch in batches for v in batch._changes[f]] for f in first._changes}
+    store = first._store.join([batch._store for batch in others])
+    return _assemble(first.name, store, changes, tuple(origins), places)
+
+
+def source_files(batch: DocumentBatch) -> list[str]:
+    """The files that the rows were read from."""
+    return list(dict.fromkeys(origin.path for origin in batch._origins))
+
+
+def json_lines(batch: DocumentBatch) -> list[bytes]:
+    """Each row as JSON, without a line end. Values that were read as JSON keep their bytes."""
+    store = batch._store
+    rows: Iterable[Any]
+    if isinstance(store, JsonRows):
+        if not batch._changes:
+            return list(store.rows)
+        rows = zip(store.rows, *batch._changes.values(), strict=True)
+
+        def encode(row: Any) -> bytes:
+            return jsontext.with_members(row[0], zip(batch._changes, row[1:], strict=True))
+    else:
+        encode = jsontext.encode  # type: ignore[assignment]
+        if isinstance(store, ArrowRows):
+            from curator_exec_stages._documents.arrow import json_ready
+
+            rows = batch._changed(json_ready(store.table))
+        else:
+            rows = batch.to_pylist()
+    lines: list[bytes] = []
+    try:
+        for row in rows:
+            lines.append(encode(row))
+    except TypeError as error:
+        raise TypeError(f"{batch.locate(len(lines))}: {error}") from None
+    return lines

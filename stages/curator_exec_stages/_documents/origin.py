@@ -1,0 +1,50 @@
+"""Where a row came from."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from typing import IO
+
+import attrs
+
+# A row's place is one integer: the index of its origin, above its number within that origin.
+NUMBER_BITS = 40
+
+
+@attrs.frozen
+class Origin:
+    """A file whose rows are numbered in `unit`s, counting from the byte `offset`."""
+
+    path: str
+    unit: str = "line"
+    offset: int = 0
+
+    def describe(self, number: int) -> str:
+        """Words for one row. Lines before `offset` are counted only now, so that reading never has to."""
+        if self.offset == 0:
+            return f"{self.path}, {self.unit} {number}"
+        if "://" not in self.path:
+            with contextlib.suppress(OSError):
+                return f"{self.path}, {self.unit} {_local_lines_before(self) + number}"
+        return f"{self.path}, {self.unit} {number} counting from byte {self.offset}"
+
+
+def count_lines(file: IO[bytes], size: int) -> int:
+    """The line ends in the next `size` bytes."""
+    lines = 0
+    while size > 0 and (block := file.read(min(size, 1 << 22))):
+        lines += block.count(b"\n")
+        size -= len(block)
+    return lines
+
+
+def _local_lines_before(origin: Origin) -> int:
+    return _counted(origin, os.stat(origin.path).st_mtime_ns)
+
+
+@functools.lru_cache(maxsize=64)
+def _counted(origin: Origin, modified: int) -> int:
+    with open(origin.path, "rb") as file:
+        return count_lines(file, origin.offset)
