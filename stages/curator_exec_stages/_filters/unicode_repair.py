@@ -1,0 +1,67 @@
+"""Repair of mis-decoded text, with ftfy."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal
+
+from curator_exec_stages._filters import options
+from curator_exec_stages._filters.base import TextModifier
+
+if TYPE_CHECKING:
+    import ftfy
+
+# Printable ASCII, and the typographic punctuation that needs a neighbour from outside this set to be a fault.
+_SUSPECT = re.compile(r"[^\t\n -%'-~–—‘’“”•]")
+
+
+@dataclasses.dataclass(kw_only=True, eq=False)
+class UnicodeRepair(TextModifier):
+    """Undoes mojibake, removes control characters, mends surrogates and ligatures, and unifies line ends.
+
+    Attributes:
+        normalization: The Unicode normal form of the result, or None to leave that alone.
+        unescape_html: Turn `&amp;` and the like into characters, unless the text holds a `<`.
+        uncurl_quotes: Turn typographic quotes into straight ones.
+    """
+
+    normalization: Literal["NFC", "NFKC", "NFD", "NFKD"] | None = "NFC"
+    unescape_html: bool = True
+    uncurl_quotes: bool = False
+
+    def preflight(self) -> None:
+        options.require("ftfy", self)
+
+    def _problems(self) -> Iterator[str]:
+        yield from super()._problems()
+        yield from options.choice(self, "normalization", "NFC", "NFKC", "NFD", "NFKD", None)
+        yield from options.choice(self, "unescape_html", True, False)
+        yield from options.choice(self, "uncurl_quotes", True, False)
+
+    def _modify(self, text: str) -> str:
+        import ftfy
+
+        config = _config(self.normalization, self.unescape_html and "<" not in text, self.uncurl_quotes)
+        if self.uncurl_quotes:
+            return ftfy.fix_text(text, config)
+        # ftfy works line by line, slowly, so it is shown only the lines that it could change.
+        lines = text.replace("\r\n", "\n").split("\n")
+        return "\n".join(ftfy.fix_text(line, config) if _SUSPECT.search(line) else line for line in lines)
+
+
+@functools.cache
+def _config(
+    normalization: Literal["NFC", "NFKC", "NFD", "NFKD"] | None, unescape_html: bool, uncurl_quotes: bool
+) -> ftfy.TextFixerConfig:
+    import ftfy
+
+    return ftfy.TextFixerConfig(
+        normalization=normalization,
+        unescape_html=unescape_html,
+        uncurl_quotes=uncurl_quotes,
+        fix_character_width=False,  # Full-width punctuation is correct in Chinese and Japanese.
+        explain=False,
+    )
