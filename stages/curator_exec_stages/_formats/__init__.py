@@ -1,3 +1,5 @@
-"""formats."""
+"""Readers and writers of documents."""
 
-__all__: list[str] = []
+from curator_exec_stages._formats.jsonl import JsonlReader, JsonlWriter
+
+__all__ = ["JsonlReader", "JsonlWriter"]

@@ -1,0 +1,108 @@
+"""Local paths and object-store URLs, through fsspec."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import importlib.util
+import os
+import re
+import tempfile
+import uuid
+from collections.abc import Iterator, Mapping
+from typing import IO, Any
+
+from curator_exec import SpecError
+
+PathLike = str | os.PathLike[str]
+Options = Mapping[str, Any] | None
+
+_LONGEST_STEM = 150
+
+
+def is_url(path: str) -> bool:
+    """Whether `path` is in an object store rather than on a disk."""
+    return "://" in path
+
+
+def absolute(path: object, owner: str) -> str:
+    """`path` as a URL or an absolute local path, without a trailing slash. `owner` is named in errors."""
+    text = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(text, str) or not text.strip():
+        raise SpecError(f"{owner}: path={path!r}: use a path or a URL")
+    text = text.removeprefix("file://")
+    return text.rstrip("/") if is_url(text) else os.path.abspath(os.path.expanduser(text))
+
+
+def checked_options(options: object, owner: str) -> dict[str, Any]:
+    """`storage_options` as a dictionary. Errors leave the value out, as it may hold a secret."""
+    if options is not None and not isinstance(options, Mapping):
+        raise SpecError(f'{owner}: storage_options: use a mapping, such as {{"endpoint_url": ...}}, or None')
+    return dict(options or {})
+
+
+def require(module: str, extra: str, purpose: str) -> None:
+    """Say what to install if `module` is missing."""
+    if importlib.util.find_spec(module) is None:
+        raise SpecError(f"{purpose} needs {module}: install curator-exec with its `{extra}` extra")
+
+
+def filesystem(path: str, options: Options = None) -> Any:
+    """The fsspec filesystem that holds `path`, with no remembered listings."""
+    import fsspec
+
+    if not is_url(path):
+        return fsspec.filesystem("file")
+    protocol = path.partition("://")[0]
+    if protocol in ("s3", "s3a"):
+        require("s3fs", "s3", path)
+    system = fsspec.filesystem(protocol, **(options or {}))
+    system.invalidate_cache()
+    return system
+
+
+def open_file(path: str, options: Options = None) -> IO[bytes]:
+    """`path`, open for reading bytes."""
+    if not is_url(path):
+        return open(path, "rb")
+    file: IO[bytes] = filesystem(path, options).open(path, "rb", block_size=1 << 22)
+    return file
+
+
+@contextlib.contextmanager
+def atomic_write(path: str, options: Options = None, *, scratch: str | None = None) -> Iterator[IO[bytes]]:
+    """A file that appears at `path`, whole, only if the block ends without an exception.
+
+    `scratch` is a local folder on the same disk for the unfinished file; by default, the file's own.
+    """
+    if is_url(path):
+        with tempfile.NamedTemporaryFile() as spool:
+            with open(spool.name, "wb") as file:
+                yield file
+            filesystem(path, options).put_file(spool.name, path)
+        return
+    scratch = scratch or os.path.dirname(path)
+    os.makedirs(scratch, exist_ok=True)
+    unfinished = os.path.join(scratch, f".{uuid.uuid4().hex}.tmp")
+    try:
+        with open(unfinished, "wb") as file:
+            yield file
+        with open(unfinished, "rb") as written:  # Opened again, since the caller may have closed it.
+            os.fsync(written.fileno())
+        os.replace(unfinished, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(unfinished)
+
+
+def digest(text: str) -> str:
+    """A short, stable hash."""
+    return hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=5).hexdigest()
+
+
+def file_stem(name: str) -> str:
+    """`name` made safe as one visible file name. Names that had to change get a hash, so they stay apart."""
+    # Other tools skip names that start with a dot or an underscore.
+    safe = re.sub(r'[\x00-\x1f\\:*?"<>|\[\]\ud800-\udfff]', "_", name.replace("/", "__")).lstrip("._")
+    safe = safe.encode()[:_LONGEST_STEM].decode(errors="ignore")
+    return name if safe == name and name else f"{safe or 'part'}-{digest(name)}"
