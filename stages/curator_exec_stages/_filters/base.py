@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import abc
+import copy
 import dataclasses
+import os
 import reprlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal, TypeVar
 
-from curator_exec import ProcessingStage, SpecError, count, count_dropped
+from curator_exec import ProcessingStage, RunInfo, SpecError, count, count_dropped
 from curator_exec_stages._documents import DocumentBatch
 from curator_exec_stages._filters import options
+from curator_exec_stages._formats import JsonlWriter
+from curator_exec_stages._formats.writing import DocumentWriter
 
 T = TypeVar("T")
 NO_TEXT = "no_text"
@@ -29,6 +33,7 @@ class TextStage(ProcessingStage[DocumentBatch, DocumentBatch]):
 
     text_field: str = "text"
     on_non_text: Literal["error", "missing"] = "error"
+    _warned = False
 
     def __post_init__(self) -> None:
         if problems := list(self._problems()):
@@ -52,7 +57,10 @@ class TextStage(ProcessingStage[DocumentBatch, DocumentBatch]):
                 'or wrap rows as in DocumentBatch([{"text": "..."}])'
             )
         texts = batch.column(self.text_field)
-        if set(map(type, texts)) <= {str, type(None)}:
+        kinds = set(map(type, texts))
+        if kinds == {type(None)}:
+            self._warn_if_misnamed(batch)
+        if kinds <= {str, type(None)}:
             return texts
         for row, value in enumerate(texts):
             if self.on_non_text == "error" and not isinstance(value, str | None):
@@ -61,6 +69,22 @@ class TextStage(ProcessingStage[DocumentBatch, DocumentBatch]):
                     f"({type(value).__name__}), not text. To treat it as null, pass on_non_text='missing'"
                 )
         return [text if isinstance(text, str) else None for text in texts]
+
+    def _warn_if_misnamed(self, batch: DocumentBatch) -> None:
+        if self._warned:
+            return
+        fields = sorted({str(field) for row in batch.to_pylist() for field in row})
+        if self.text_field not in fields:
+            from loguru import logger
+
+            self._warned = True
+            logger.warning(
+                "{}: no row in the batch that starts at {} has the field {!r}. They have {}: set text_field?",
+                self.name or self._default_name(),
+                batch.locate(0),
+                self.text_field,
+                ", ".join(fields[:20]) or "no fields",
+            )
 
 
 def each_text(
@@ -83,9 +107,34 @@ class TextFilter(TextStage):
     Attributes:
         on_missing: What happens to a row whose text is null or absent: "drop" it with the reason
             `no_text`, "keep" it unjudged, or stop with an "error" that names file and line.
+        write_dropped: A folder for the dropped rows as JSONL, or a writer for them. They gain the field
+            `drop_reason`.
     """
 
     on_missing: Literal["drop", "keep", "error"] = "drop"
+    write_dropped: str | os.PathLike[str] | DocumentWriter | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        aside = self.write_dropped
+        self._aside = JsonlWriter(aside) if isinstance(aside, str | os.PathLike) else aside
+
+    def params(self) -> Mapping[str, Any]:
+        aside = self._aside and {"type": type(self._aside).__name__, **self._aside.params()}
+        return {**super().params(), "write_dropped": aside}
+
+    def preflight(self) -> None:
+        if self._aside:
+            self._aside.preflight()
+
+    def before_run(self, run: RunInfo) -> None:
+        if self._aside:
+            self._aside = copy.copy(self._aside)  # The run's copy of the stage may share it with the user's.
+            self._aside.before_run(run)
+
+    def after_run(self, run: RunInfo) -> None:
+        if self._aside:
+            self._aside.after_run(run)
 
     def process(self, task: DocumentBatch) -> DocumentBatch:
         texts = self._texts(task)
@@ -95,11 +144,17 @@ class TextFilter(TextStage):
         drops = Counter(filter(None, reasons))
         for reason, rows in drops.items():
             count_dropped(reason, rows)
+        if drops and self._aside:
+            self._aside.process(judged.filter(reasons).with_column("drop_reason", filter(None, reasons)))
         return judged.filter([reason is None for reason in reasons]) if drops else judged
 
     def _problems(self) -> Iterator[str]:
         yield from super()._problems()
         yield from options.choice(self, "on_missing", "drop", "keep", "error")
+        if self.write_dropped == "" or not isinstance(
+            self.write_dropped, str | os.PathLike | DocumentWriter | None
+        ):
+            yield f"write_dropped={self.write_dropped!r}: use a folder, a writer such as JsonlWriter, or None"
 
     @abc.abstractmethod
     def _judge(

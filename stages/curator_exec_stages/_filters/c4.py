@@ -22,7 +22,7 @@ _ABBREVIATIONS = "Co Dr Jr Mr Ms Mt St vs Gen Gov Inc Ltd Mrs Rep Rev Sen Corp P
 _SENTENCE_BREAK = re.compile(
     r"[.?!](?<!\.\.)(?<!\b[^\W\d]\.)"
     + "".join(rf"(?<!\b{word}\.)" for word in _ABBREVIATIONS.split())
-    + r"""["'”’)\]]*\s+(?=["'“‘(\[]*\w)"""
+    + r"""["'”’)\]]*(?:\s+(?=["'“‘(\[]*\w)|(?=[A-Z][a-z ]))"""
 )
 
 

@@ -20,9 +20,7 @@ from curator_exec_stages._filters.base import RuleFilter, TextFilter, TextModifi
 
 @dataclasses.dataclass(eq=False)
 class _FunctionStage(TextStage):
-    """Attributes:
-    function: A function of one text, or its name as "module:function".
-    """
+    """Holds a function of one text, given as itself or by name, as in "module:function"."""
 
     function: Callable[[str], Any] | str
 

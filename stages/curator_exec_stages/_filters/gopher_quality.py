@@ -11,7 +11,7 @@ from curator_exec_stages._filters import options
 from curator_exec_stages._filters.base import RuleFilter
 from curator_exec_stages._filters.measures import above, below, filled
 
-_BULLETS = tuple("-*•‣⁃◦▪●·")
+_BULLETS = (*"-•‣⁃◦▪●·", "* ")
 _ELLIPSES = ("...", "…")
 _WORD_IN_TOKEN = re.compile(r"[^\W_](?:\S*[^\W_])?")
 _LETTER_IN_TOKEN = re.compile(r"[^\W\d_]\S*")

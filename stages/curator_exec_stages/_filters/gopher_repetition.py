@@ -48,7 +48,7 @@ class GopherRepetitionFilter(RuleFilter):
                 and all(type(n) is int and n >= 2 for n in value)
                 and all(options.is_number(limit) and 0 <= limit <= 1 for limit in value.values())
             ):
-                yield f"{field}={value!r}: map each n (2 or more) to a fraction, as in {{2: 0.2}}, or use None"
+                yield f"{field}={value!r}: map each n (2 or more) to a fraction, as in {{2: 0.2}}, or None"
 
     def _reason(self, text: str) -> str | None:
         lines = text.splitlines()

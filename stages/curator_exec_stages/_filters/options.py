@@ -30,7 +30,7 @@ def counts(stage: object, *fields: str) -> Iterator[str]:
     for field in fields:
         value = getattr(stage, field)
         if value is not None and not (
-            is_number(value) and isinstance(value, numbers.Integral) and value >= 0
+            is_number(value) and isinstance(value, numbers.Integral) and int(value) >= 0
         ):
             yield f"{field}={value!r}: use a whole number of 0 or more, or None for no limit"
 

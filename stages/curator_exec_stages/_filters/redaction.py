@@ -25,7 +25,7 @@ _LONGEST_LOCAL_PART = 128
 # Six or more digits with little between them: the only places where the slow matcher needs to look.
 _DIGITS = re.compile(r"\d(?:[\W_]{0,4}\d){5,}")
 _CONTEXT = 24  # Room for a country code before the digits, and for an extension after them.
-_LOCAL_NUMBER = re.compile(r"\d{3}-\d{4}")
+_LOCAL_NUMBER = re.compile(r"(?!\d\d0-\d\d00)[2-9]\d\d-\d{4}")  # Round numbers, as in 500-1000, are a range.
 _GROUPED_NUMBER = re.compile(r"\(?\d{3}\)?\W{1,3}\d{3}\W{1,3}\d{4}")
 _NOT_A_NUMBER = re.compile(
     r"\d+\.\d+|\d{1,3}(?:\.\d{1,3}){3}|\d{5}-\d{4,5}"
@@ -124,7 +124,8 @@ def _stretches_with_digits(text: str) -> list[Span]:
 
 
 def _inside_a_word(text: str, start: int, end: int) -> bool:
-    """Whether the span is part of an identifier or a sum of money."""
+    """Whether the span is part of a longer number, a sum of money, an identifier or a URL."""
     before, after = text[start - 1 : start], text[end : end + 1]
-    glued = (before if text[start].isdigit() else "") + after
-    return any(c.isascii() and c.isalnum() for c in glued) or before in ("$", "€", "£")
+    if text[start:end].isdigit():
+        return any(c.isascii() and (c.isalnum() or c in "/=_$") for c in before + after)
+    return before in ("$", "€", "£") or after.isdigit() or (before.isdigit() and text[start].isdigit())

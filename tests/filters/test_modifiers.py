@@ -1,0 +1,122 @@
+import random
+
+import ftfy
+import pytest
+
+from curator_exec_stages import DocumentBatch, EmailRedactor, PhoneRedactor, UnicodeRepair
+
+
+def modified(stage, text):
+    stage.preflight()
+    [row] = stage.process(DocumentBatch([{"id": "007", "text": text}])).to_pylist()
+    assert row["id"] == "007"
+    return row["text"]
+
+
+@pytest.mark.parametrize(
+    ("broken", "repaired"),
+    [
+        ("Itâ€™s a cafÃ©.\nThis line is fine.", "It’s a café.\nThis line is fine."),
+        ("cafe\u0301", "café"),
+        ("\ufeffa\x00b\x1b[31mc", "abc"),
+        ("one\r\ntwo\rthree\u2028four", "one\ntwo\nthree\nfour"),
+        ("\x93quoted\x94", "“quoted”"),
+        ("lone \ud800", "lone \ufffd"),
+        ("ﬁne", "fine"),
+        ("salt &amp; pepper", "salt & pepper"),
+    ],
+    ids=ascii,
+)
+def test_unicode_repair(broken, repaired):
+    assert modified(UnicodeRepair(), broken) == repaired
+
+
+@pytest.mark.parametrize(
+    "text", ["“Naïve” — ½ m²…", "你好，世界！", "👩‍👩‍👧", "a &lt; b\n<p>", "", " x \n\n"]
+)
+def test_unicode_repair_leaves_sound_text_alone(text):
+    assert modified(UnicodeRepair(), text) == text
+
+
+def test_unicode_repair_options():
+    stage = UnicodeRepair(uncurl_quotes=True, unescape_html=False, normalization="NFKC")
+    assert modified(stage, "“m²” &amp;") == '"m2" &amp;'
+
+
+def test_unicode_repair_skips_only_lines_that_ftfy_would_not_change():
+    rng = random.Random(5)
+    pieces = [*"ab –—‘’“”•\n\n\té…", "\r\n", "Ã©", "â€™", "&amp;", "\x00", "Ã "]
+    for _ in range(1500):
+        text = "".join(rng.choices(pieces, k=rng.randint(0, 8)))
+        expected = ftfy.fix_text(text, uncurl_quotes=False, fix_character_width=False)
+        assert modified(UnicodeRepair(), text) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "redacted"),
+    [
+        ("Write to jo.o'neil+news@mail.example.co.uk.", "Write to <EMAIL>."),
+        ("(a@example.org,B_2@EXAMPLE.COM)", "(<EMAIL>,<EMAIL>)"),
+        ("'mailto:a@example.org?subject=hi'", "'mailto:<EMAIL>?subject=hi'"),
+        ("jürgen@bücher.example", "<EMAIL>"),
+        ("иван@пример.example", "<EMAIL>"),
+        ("请联系li@example.org获取", "请联系<EMAIL>获取"),
+        ("Follow @example.org, 3@4.50, root@localhost, pkg@1.2.3", None),
+    ],
+)
+def test_email_redaction(text, redacted):
+    assert modified(EmailRedactor(), text) == (redacted or text)
+
+
+@pytest.mark.parametrize(
+    "number",
+    [
+        "202-555-0143",
+        "(202) 555-0143",
+        "(202)555-0143",
+        "202.555.0143",
+        "202 555 0143",
+        "202–555–0143",
+        "2025550143",
+        "1-202-555-0143",
+        "+1 (202) 555-0143 ext. 12",
+        "555-123-4567",
+        "555-0143",
+        "+44 20 7946 0958",
+        "+33 1 99 00 12 34",
+    ],
+)
+@pytest.mark.parametrize("form", ["{}", "Call {} today.", "Tel:{}\n2021 was busy", "In 2020, {}, or {}."])
+def test_phone_redaction(number, form):
+    assert modified(PhoneRedactor(), form.replace("{}", number)) == form.replace("{}", "<PHONE>")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "From 2013-2014, on 2021-08-15 12:30:45 or 08/15/2021.",
+        "It cost $2,025,550,143 or $2025550143, up 3.14159265 or 202.5550143 percent.",
+        "Washington, DC 20515-0001; pages 1234-1250; 1234567 people.",
+        "ISBN 978-0-306-40615-7, host 192.168.100.200, id A2025550143.",
+        "https://example.org/photos/2025550143/large",
+        "Between 500-1000 people came.",
+    ],
+)
+def test_other_numbers_are_not_phone_numbers(text):
+    assert modified(PhoneRedactor(), text) == text
+
+
+def test_national_numbers_follow_the_region():
+    assert modified(PhoneRedactor(region="GB"), "Ring 020 7946 0958.") == "Ring <PHONE>."
+
+
+def test_phone_numbers_are_found_at_any_distance_from_other_digits():
+    for gap in range(60):
+        filler = f" {'a' * gap} " if gap else ", "
+        text = filler.join(["id 9992025550143999", "202-555-0143", "+44 20 7946 0958", "77"])
+        assert modified(PhoneRedactor(), text) == filler.join(["id 9992025550143999", *["<PHONE>"] * 2, "77"])
+
+
+def test_a_replacement_is_plain_text():
+    assert modified(EmailRedactor(replacement=r"\1\g<0>"), "a@example.org!") == r"\1\g<0>!"
+    assert modified(PhoneRedactor(replacement=""), "a 202-555-0143 b") == "a  b"

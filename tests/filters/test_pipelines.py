@@ -1,0 +1,113 @@
+"""Filters between a reader and a writer: counts, empty batches, and dropped rows written aside."""
+
+import json
+
+import pytest
+
+import curator_exec_stages as stages
+from curator_exec import Pipeline, SpecError, StageError
+from curator_exec_stages import FunctionFilter, FunctionScorer, JsonlReader, JsonlWriter, WordCountFilter
+
+
+def rows_in(folder):
+    lines = [line for path in folder.glob("*.jsonl") for line in path.read_bytes().splitlines()]
+    return sorted(map(json.loads, lines), key=lambda row: row["id"])
+
+
+def ids_in(folder):
+    return [row["id"] for row in rows_in(folder)]
+
+
+def row(n):
+    return {"id": n, "text": "word " * n}
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs stages over ten rows, in which row n has n words, from three files."""
+    (tmp_path / "in").mkdir()
+    for name, ids in {"a": range(3), "b": range(3, 6), "c": range(6, 10)}.items():
+        (tmp_path / "in" / f"{name}.jsonl").write_text("".join(json.dumps(row(n)) + "\n" for n in ids))
+
+    def run(*steps, backend="local", **options):
+        reader = JsonlReader(tmp_path / "in", files_per_task=1)
+        pipeline = Pipeline("test", stages=[reader, *steps, JsonlWriter(tmp_path / "out")])
+        return pipeline.run(backend=backend, **options)
+
+    return run
+
+
+def test_filter_everything_out_then_score_filter_and_write(run, tmp_path):
+    result = run(WordCountFilter(min_words=99), FunctionScorer(len), stages.GopherQualityFilter())
+    assert result.stages["WordCountFilter"].drops == {"too_few_words": 10}
+    assert result.stages["len"].tasks_in == 3
+    assert (result.outputs, rows_in(tmp_path / "out")) == ([], [])
+
+
+def test_a_wholly_filtered_input_leaves_no_file_and_the_folder_reads_back(run, tmp_path):
+    run(WordCountFilter(min_words=3))
+    assert len(list((tmp_path / "out").glob("*.jsonl"))) == 2
+    back = Pipeline("back", stages=[JsonlReader(tmp_path / "out")]).run(backend="local")
+    assert [r for batch in back.outputs for r in batch.to_pylist()] == [row(n) for n in range(3, 10)]
+
+
+def test_a_retry_counts_and_writes_each_dropped_row_once(run, tmp_path):
+    class FailsAfterWriting(WordCountFilter):
+        def process(self, task):
+            kept, flag = super().process(task), tmp_path / f"tried-{task.column('id')}"
+            if not flag.exists():
+                flag.touch()
+                raise OSError("once")
+            return kept
+
+    first = FailsAfterWriting(min_words=3, write_dropped=tmp_path / "short")
+    second = WordCountFilter(max_words=7, write_dropped=tmp_path / "long")
+    result = run(first.with_(name="first", retries=1, retry_backoff_s=0), second.with_(name="second"))
+    counts = [(s.rows_in, s.rows_out, s.drops) for s in (result.stages["first"], result.stages["second"])]
+    assert counts == [(10, 7, {"too_few_words": 3}), (7, 5, {"too_many_words": 2})]
+    assert rows_in(tmp_path / "short") == [{**row(n), "drop_reason": "too_few_words"} for n in range(3)]
+    assert (ids_in(tmp_path / "long"), ids_in(tmp_path / "out")) == ([8, 9], [3, 4, 5, 6, 7])
+
+
+def test_a_rerun_leaves_no_old_dropped_rows(run, tmp_path):
+    for least in (8, 2, 0):
+        run(WordCountFilter(min_words=least, write_dropped=tmp_path / "aside"))
+        assert ids_in(tmp_path / "aside") == list(range(least))
+
+
+def fail_on_request(text):
+    if fail_on_request.armed and len(text.split()) == 9:
+        raise OSError("stop")
+    return len(text.split()) % 2
+
+
+def test_a_resumed_run_keeps_the_rows_that_were_dropped_before_it(run, tmp_path):
+    step = FunctionFilter(fail_on_request, write_dropped=tmp_path / "aside")
+    fail_on_request.armed = True
+    with pytest.raises(StageError):
+        run(step, checkpoint_dir=tmp_path / "checkpoint")
+    fail_on_request.armed = False
+    result = run(step, checkpoint_dir=tmp_path / "checkpoint")
+    assert result.stages["fail_on_request"].rows_in == 4
+    assert (ids_in(tmp_path / "aside"), ids_in(tmp_path / "out")) == ([0, 2, 4, 6, 8], [1, 3, 5, 7, 9])
+
+
+def test_dropped_rows_need_a_folder_of_their_own(run, tmp_path):
+    with pytest.raises(SpecError, match="its own folder"):
+        run(WordCountFilter(min_words=3, write_dropped=tmp_path / "out"))
+
+
+def test_dropped_rows_can_go_to_any_writer_and_keep_their_text(run, tmp_path):
+    import pyarrow.parquet as pq
+
+    run(stages.C4Filter(write_dropped=stages.ParquetWriter(tmp_path / "aside")))
+    written = pq.read_table(tmp_path / "aside").sort_by("id").to_pylist()
+    assert written == [{**row(n), "drop_reason": "too_few_sentences"} for n in range(10)]
+
+
+def test_engines_keep_count_and_write_aside_the_same_rows(run, tmp_path, engine):
+    step = WordCountFilter(min_words=2, max_words=7, write_dropped=tmp_path / "aside")
+    result = run(step, FunctionScorer(lambda text: len(text), "length"), backend=engine)
+    assert result.stages["WordCountFilter"].drops == {"too_few_words": 2, "too_many_words": 2}
+    assert rows_in(tmp_path / "out") == [{**row(n), "length": 5 * n} for n in range(2, 8)]
+    assert ids_in(tmp_path / "aside") == [0, 1, 8, 9]
