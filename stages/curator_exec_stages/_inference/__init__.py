@@ -1,3 +1,5 @@
-"""inference."""
+"""Stages that run a model."""
 
-__all__: list[str] = []
+from curator_exec_stages._inference.embedding import TextEmbeddingStage
+
+__all__ = ["TextEmbeddingStage"]

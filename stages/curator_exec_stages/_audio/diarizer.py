@@ -1,0 +1,159 @@
+"""Stages that say who speaks when."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+import math
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from curator_exec import NodeInfo, ProcessingStage, WorkerInfo, count
+from curator_exec_stages._audio.recording import (
+    SAMPLE_RATE,
+    Recording,
+    SpeakerTurn,
+    as_field,
+    expect_recording,
+)
+from curator_exec_stages._inference import checks, devices
+from curator_exec_stages._inference.weights import LocalFile, WheelFile
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+_WEIGHTS = (
+    WheelFile(
+        "silero-vad==6.3",
+        "silero_vad/data/silero_vad_16k_sequence.onnx",
+        "b8918bcf4e9e13870dd43a6eda22ab4faaa0afcb22b9c7cd6bc85900d30cffca",
+    ),
+    WheelFile(
+        "resemblyzer==0.1.4",
+        "resemblyzer/pretrained.pt",
+        "39373b86598fa3da9fcddee6142382efe09777e8d37dc9c0561f41f0070f134e",
+    ),
+)
+
+
+class Diarizer(ProcessingStage[Recording, Recording]):
+    """The base of diarizers. Define `diarize`, and load a model in `setup` as any stage would.
+
+    Attributes:
+        keep_samples: Pass the audio on to later stages. It is 230 MB an hour, so by default it is let go.
+    """
+
+    keep_samples: bool = False
+
+    @abc.abstractmethod
+    def diarize(self, samples: NDArray[np.float32]) -> Iterable[tuple[float, float, object]]:
+        """(start, end, speaker) for each turn in 16 kHz mono audio. Times are seconds; turns may overlap."""
+
+    def process(self, task: Recording) -> Recording:
+        if (samples := expect_recording(task).samples) is None:
+            raise ValueError(
+                f"{task.path} has no samples any more: set keep_samples=True on the earlier diarizer"
+            )
+        turns = sorted(_checked(task.path, turn) for turn in self.diarize(samples))
+        count("audio_s", task.duration_s)
+        if not turns:
+            count("no_speech")
+        return attrs.evolve(task, turns=tuple(turns), samples=samples if self.keep_samples else None)
+
+
+def _checked(path: str, turn: Any) -> SpeakerTurn:
+    try:
+        start, end, speaker = turn
+        if 0 <= start <= end < math.inf and (name := as_field(str(speaker))):
+            return SpeakerTurn(round(float(start), 3), round(float(end), 3), name)
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(f"{path}: diarize gave {turn!r}, not (start, end, speaker) with 0 <= start <= end")
+
+
+@dataclasses.dataclass(kw_only=True, eq=False)
+class ClusteringDiarizer(Diarizer):
+    """Finds speech with Silero VAD, embeds it with Resemblyzer's voice encoder, and clusters the embeddings.
+
+    It runs on CPUs and names one speaker at a time, so it misses the others where people talk at once.
+
+    Attributes:
+        num_speakers: How many people speak in each recording, where that is known.
+        max_speakers: Without `num_speakers`, the most to look for.
+        speaker_distance: Without `num_speakers`, how unlike two voices must be to count as two people.
+        speech_threshold: The probability at which speech starts.
+        min_pause_s: A shorter silence does not end a turn.
+        model_dir: A folder on every node that holds the two model files. By default they are downloaded.
+    """
+
+    num_speakers: int | None = None
+    max_speakers: int = 8
+    speaker_distance: float = 0.08
+    speech_threshold: float = 0.3
+    min_pause_s: float = 1.0
+    model_dir: str | os.PathLike[str] | None = None
+    keep_samples: bool = False
+
+    def __post_init__(self) -> None:
+        checks.refuse(self, self._problems())
+        if self.model_dir is not None:
+            self.model_dir = os.path.abspath(os.path.expanduser(self.model_dir))
+
+    def _problems(self) -> Iterator[str]:
+        if self.num_speakers is not None:
+            yield from checks.whole(self, "num_speakers")
+        yield from checks.whole(self, "max_speakers")
+        yield from checks.between(self, "speaker_distance", 0, 1)
+        yield from checks.between(self, "speech_threshold", 0, 1)
+        yield from checks.between(self, "min_pause_s", 0)
+        if not isinstance(self.model_dir, str | os.PathLike | None):
+            yield f"model_dir={self.model_dir!r}: use the path of a folder, or None"
+
+    def preflight(self) -> None:
+        devices.requested_device(self.resources, (devices.CPU,))
+        checks.require(self, "audio", "onnxruntime", "scipy", "threadpoolctl")
+
+    def setup_on_node(self, node: NodeInfo) -> None:
+        for file in self._files():
+            file.fetch()
+
+    def setup(self, worker: WorkerInfo) -> None:
+        from curator_exec_stages._audio.voices import VoiceEncoder
+
+        device = devices.granted_device(self.resources, (devices.CPU,), worker)
+        detector, encoder = (file.locate() for file in self._files())
+        self._models = devices.onnx_session(detector, device, self.resources), VoiceEncoder(encoder)
+
+    def diarize(self, samples: NDArray[np.float32]) -> list[SpeakerTurn]:
+        from threadpoolctl import threadpool_limits
+
+        from curator_exec_stages._audio import clustering, speech
+
+        detector, encoder = self._models
+        probabilities = speech.speech_probabilities(detector, samples) if len(samples) else ()
+        duration = len(samples) / SAMPLE_RATE
+        spans = speech.speech_spans(probabilities, self.speech_threshold, self.min_pause_s, duration)
+        if not (windows := list(clustering.windows_of(spans))):
+            return []
+        clips = [
+            samples[round(start * SAMPLE_RATE) : round(end * SAMPLE_RATE)] for (start, end), _ in windows
+        ]
+        # Engines differ in the threads that they allow, and the thread count changes how sums are rounded.
+        with threadpool_limits(devices.thread_count(self.resources)):
+            speakers = clustering.speakers_of(
+                windows, encoder.embed(clips), self.num_speakers, self.max_speakers, self.speaker_distance
+            )
+        return clustering.turns_of(windows, speakers)
+
+    def teardown(self) -> None:
+        del self._models
+
+    def _files(self) -> Iterable[WheelFile | LocalFile]:
+        if self.model_dir is None:
+            return _WEIGHTS
+        return [LocalFile(Path(self.model_dir, file.filename), file.sha256) for file in _WEIGHTS]

@@ -1,0 +1,150 @@
+"""DiarizationScorer."""
+
+from __future__ import annotations
+
+import copy
+import json
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from curator_exec import ProcessingStage, RunInfo, count
+from curator_exec_stages._audio.recording import Recording, Span, SpeakerTurn, expect_recording
+from curator_exec_stages._filters import options
+from curator_exec_stages._formats.output import OutputFolder
+from curator_exec_stages._formats.storage import PathLike, open_file
+from curator_exec_stages._inference import checks
+
+_VERSION = 1
+_EXTENSION = ".score.json"
+_SYSTEMS = ("diarizer", "one_speaker", "one_speaker_on_speech")
+# Our names for pyannote.metrics' components, all in seconds.
+_COMPONENTS = {
+    "speech_s": "total",
+    "missed_s": "missed detection",
+    "false_alarm_s": "false alarm",
+    "confusion_s": "confusion",
+}
+_OVERRUN_S = 1.0
+
+
+class DiarizationScorer(ProcessingStage[Recording, Recording]):
+    """Scores each recording against its reference with pyannote.metrics, and passes it on.
+
+    It writes a `.score.json` for each recording, and at the end `summary.json`, which also covers the
+    recordings that a checkpoint let the run skip.
+
+    Args:
+        path: The folder to write to.
+        collar_s: Leave this much unscored on each side of every reference boundary, as NIST's md-eval does.
+        skip_overlap: Leave unscored the times when the reference has several speakers.
+    """
+
+    def __init__(self, path: PathLike, *, collar_s: float = 0.25, skip_overlap: bool = False) -> None:
+        self._folder = OutputFolder(path, extensions=(_EXTENSION,), owner=type(self).__name__)
+        self.path = self._folder.path
+        self.collar_s = collar_s
+        self.skip_overlap = skip_overlap
+        checks.refuse(
+            self, [*checks.between(self, "collar_s", 0), *options.choice(self, "skip_overlap", True, False)]
+        )
+
+    def preflight(self) -> None:
+        checks.require(self, "audio", "pyannote.metrics")
+        self._folder.preflight()
+
+    def before_run(self, run: RunInfo) -> None:
+        self._folder = copy.copy(self._folder)
+        self._folder.before_run(run)
+
+    def process(self, task: Recording) -> Recording:
+        turns = expect_recording(task).diarized()
+        record: dict[str, Any] = {"name": task.name, "speakers": _speakers(turns)}
+        if task.reference is None:
+            count("no_reference")
+        else:
+            record["reference_speakers"] = _speakers(task.reference)
+            spans = _spans_to_score(task, task.reference)
+            outputs = (
+                turns,
+                [SpeakerTurn(0, task.duration_s, "one")],
+                [turn._replace(speaker="one") for turn in turns],
+            )
+            for system, output in zip(_SYSTEMS, outputs, strict=True):
+                record[system] = self._score(task.reference, output, spans)
+        self._write(self._folder.path_for(task.name, _EXTENSION), record)
+        return task
+
+    def after_run(self, run: RunInfo) -> None:
+        records = []
+        for path in self._folder.settle(run):
+            with open_file(path) as file:
+                records.append(json.load(file))
+            if records[-1].pop("version", None) != _VERSION:
+                raise ValueError(f"{path} is not in format version {_VERSION}: use a new checkpoint_dir")
+        records.sort(key=lambda record: record["name"])
+        scored = [record for record in records if "diarizer" in record]
+        summary = {
+            "collar_s": self.collar_s,
+            "skip_overlap": self.skip_overlap,
+            "total": {
+                system: _with_rate({part: math.fsum(r[system][part] for r in scored) for part in _COMPONENTS})
+                for system in _SYSTEMS
+            },
+            "recordings": scored,
+            "no_reference": [record["name"] for record in records if "diarizer" not in record],
+            "failures": run.failures,
+        }
+        self._write(self._folder.path_for("summary", ".json"), summary)
+        self._folder.seal()
+
+    def _score(
+        self, reference: Iterable[SpeakerTurn], output: Iterable[SpeakerTurn], spans: Iterable[Span]
+    ) -> dict[str, float | None]:
+        from pyannote.core import Segment, Timeline
+        from pyannote.metrics.diarization import DiarizationErrorRate
+
+        # pyannote's collar is the whole width, both sides together.
+        metric = DiarizationErrorRate(collar=2 * self.collar_s, skip_overlap=self.skip_overlap)
+        uem = Timeline([Segment(*span) for span in spans]).support()
+        parts = metric.compute_components(_annotation(reference), _annotation(output), uem=uem)
+        return _with_rate({ours: float(parts[theirs]) for ours, theirs in _COMPONENTS.items()})
+
+    def _write(self, path: str, record: Mapping[str, Any]) -> None:
+        with self._folder.create(path) as file:
+            file.write(json.dumps({"version": _VERSION, **record}, indent=1).encode() + b"\n")
+
+
+def _speakers(turns: Iterable[SpeakerTurn]) -> int:
+    return len({turn.speaker for turn in turns})
+
+
+def _spans_to_score(recording: Recording, reference: tuple[SpeakerTurn, ...]) -> tuple[Span, ...]:
+    """The UEM's spans, or else the reference's extent: a transcript often covers only part of a call."""
+    if not reference:
+        return recording.scored_spans or ((0.0, recording.duration_s),)
+    spans = recording.scored_spans or ((min(t.start for t in reference), max(t.end for t in reference)),)
+    last = min(max(turn.end for turn in reference), max(end for _, end in spans))
+    if last > recording.duration_s + _OVERRUN_S:
+        raise ValueError(
+            f"{recording.reference_path} has speech until {last:g} s, but {recording.path} lasts "
+            f"{recording.duration_s:g} s: the audio is cut short, or the reference is another recording's"
+        )
+    return spans
+
+
+def _annotation(turns: Iterable[SpeakerTurn]) -> Any:
+    """The turns, those of one speaker joined where they touch or overlap: nobody speaks twice at once."""
+    from pyannote.core import Annotation, Segment
+
+    annotation = Annotation()
+    for track, (start, end, speaker) in enumerate(turns):
+        annotation[Segment(start, end), track] = speaker
+    return annotation.support()
+
+
+def _with_rate(seconds: Mapping[str, float]) -> dict[str, float | None]:
+    """The components and their error rate, which is None where the reference has no speech to score."""
+    errors = seconds["missed_s"] + seconds["false_alarm_s"] + seconds["confusion_s"]
+    rate = round(errors / seconds["speech_s"], 6) if seconds["speech_s"] else None
+    return {"der": rate, **{part: round(value, 6) for part, value in seconds.items()}}

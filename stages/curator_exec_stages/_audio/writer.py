@@ -1,0 +1,26 @@
+"""RttmWriter."""
+
+from __future__ import annotations
+
+from curator_exec_stages._audio.recording import Recording, expect_recording
+from curator_exec_stages._audio.references import format_rttm
+from curator_exec_stages._formats.output import FileWriter
+
+
+class RttmWriter(FileWriter[Recording]):
+    """Writes each recording's turns to an RTTM file, which is empty if nobody speaks, and returns its path.
+
+    Args:
+        path: The folder to write to.
+        mode: What to do with earlier output: "overwrite" it, "append" to it, or stop with an "error".
+        storage_options: Passed to fsspec for a URL.
+    """
+
+    _extensions = (".rttm",)
+
+    def process(self, task: Recording) -> str:
+        turns = expect_recording(task).diarized()
+        path = self._folder.path_for(task.name, ".rttm")
+        with self._folder.create(path) as file:
+            file.write(format_rttm(task.file_id, turns).encode(errors="backslashreplace"))
+        return path

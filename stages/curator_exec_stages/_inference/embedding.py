@@ -1,0 +1,159 @@
+"""TextEmbeddingStage."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from curator_exec import NodeInfo, WorkerInfo, count
+from curator_exec_stages._documents import DocumentBatch
+from curator_exec_stages._filters import options
+from curator_exec_stages._filters.base import NO_TEXT, TextStage
+from curator_exec_stages._inference import checks, devices
+from curator_exec_stages._inference.weights import HubFile, LocalFile
+
+if TYPE_CHECKING:
+    from curator_exec_stages._inference.encoders import TextEncoder
+
+_DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+_DEFAULT_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
+_DEFAULT_CHECKSUMS = {
+    "onnx/model.onnx": "759c3cd2b7fe7e93933ad23c4c9181b7396442a2ed746ec7c1d46192c469c46e",
+    "tokenizer.json": "da0e79933b9ed51798a3ae27893d3c5fa4a201126cef75586296df9b4d2c62a0",
+}
+_DEFAULT_MOST_TOKENS = 512
+_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
+_DEVICES = (devices.CPU, devices.GPU, devices.NEURON)
+
+
+@dataclasses.dataclass(kw_only=True, eq=False)
+class TextEmbeddingStage(TextStage):
+    """Adds each row's sentence embedding. A row without text gets null.
+
+    The model runs where the stage's `resources` say: on CPUs, on a GPU or a share of one, or on Neuron cores.
+
+    Attributes:
+        model: A Hugging Face name, "owner/model", or a folder that every node has. A `Path`, or text such as
+            "./models/e5" or "/models/e5", is a folder.
+        revision: The model's commit, branch or tag. The default model is pinned to one commit.
+        onnx_file: The network, inside the model's folder, for CPUs and GPUs.
+        neuron_file: The network for Neuron cores, traced for `texts_per_pass` texts of `max_tokens` tokens.
+        embedding_field: The field to add.
+        max_tokens: A longer text is cut to its first `max_tokens` tokens.
+        texts_per_pass: How many texts go through the model at once.
+        pooling: The "mean" of the tokens' vectors, or the first ("cls") token's. The model's card says which.
+        normalize: Scale each embedding to length 1, so that a dot product is a cosine.
+        prefix: Put before each text, for models that expect something like "passage: ".
+    """
+
+    model: str | os.PathLike[str] = dataclasses.field(default=_DEFAULT_MODEL, kw_only=False)
+    revision: str | None = None
+    onnx_file: str = "onnx/model.onnx"
+    neuron_file: str = "model.neuron"
+    embedding_field: str = "embedding"
+    max_tokens: int = 256
+    texts_per_pass: int = 16
+    pooling: Literal["mean", "cls"] = "mean"
+    normalize: bool = True
+    prefix: str = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (isinstance(self.model, str) and _HUB_NAME.fullmatch(self.model)):
+            self.model = os.path.abspath(os.path.expanduser(self.model))
+            if self.revision is not None:
+                checks.refuse(self, [f"revision={self.revision!r}: the folder {self.model} has no revisions"])
+        self._encoder: TextEncoder | None = None
+
+    def _problems(self) -> Iterator[str]:
+        yield from super()._problems()
+        yield from options.new_fields(self, "embedding_field")
+        yield from options.choice(self, "pooling", "mean", "cls")
+        yield from options.choice(self, "normalize", True, False)
+        yield from checks.whole(self, "texts_per_pass")
+        yield from checks.whole(self, "max_tokens", least=3)
+        if not (isinstance(self.model, str | os.PathLike) and self.model):
+            yield f'model={self.model!r}: use "owner/model" or the path of a folder'
+        if (
+            self.model == _DEFAULT_MODEL
+            and type(self.max_tokens) is int
+            and self.max_tokens > _DEFAULT_MOST_TOKENS
+        ):
+            yield f"max_tokens={self.max_tokens}: this model takes at most {_DEFAULT_MOST_TOKENS}"
+        for field in (
+            "onnx_file",
+            "neuron_file",
+            "prefix",
+            *(() if self.revision is None else ("revision",)),
+        ):
+            if not isinstance(getattr(self, field), str):
+                yield f"{field}={getattr(self, field)!r}: use text"
+
+    def outputs(self) -> Sequence[str]:
+        return (self.embedding_field,)
+
+    def preflight(self) -> None:
+        device = devices.requested_device(self.resources, _DEVICES)
+        runtime = () if device == devices.NEURON else ("onnxruntime",)
+        checks.require(self, "inference", "tokenizers", "huggingface_hub", *runtime)
+
+    def setup_on_node(self, node: NodeInfo) -> None:
+        device = devices.requested_device(self.resources, _DEVICES)
+        if device == devices.GPU:
+            devices.check_cuda_build()
+        if device == devices.NEURON and self.model == _DEFAULT_MODEL:
+            raise ValueError(
+                f"neuron_cores need a network that was traced for them, and {_DEFAULT_MODEL} has none: pass "
+                f"model=FOLDER, a folder with tokenizer.json and {self.neuron_file} (see docs/embedding.md)"
+            )
+        for file in self._files(device):
+            file.fetch()
+
+    def setup(self, worker: WorkerInfo) -> None:
+        import tokenizers
+
+        from curator_exec_stages._inference import encoders
+
+        device = devices.granted_device(self.resources, _DEVICES, worker)
+        tokenizer, network = (file.locate() for file in self._files(device))
+        if device == devices.NEURON:
+            forward = encoders.neuron_forward(network, (self.texts_per_pass, self.max_tokens))
+        else:
+            forward = encoders.onnx_forward(devices.onnx_session(network, device, self.resources))
+        tokenizers.set_max_threads(devices.thread_count(self.resources))
+        self._encoder = encoders.TextEncoder(tokenizer, forward, self.max_tokens)
+
+    def process(self, task: DocumentBatch) -> DocumentBatch:
+        if self._encoder is None:
+            raise RuntimeError("the model is not loaded: run this stage in a pipeline, or call setup first")
+        texts = self._texts(task)
+        tokens: dict[int, list[int]] = {}
+        for row, text in enumerate(texts):
+            if text and not text.isspace():
+                tokens[row], cut = self._encoder.tokenize(self.prefix + text)
+                if cut:
+                    count("truncated")
+        count(NO_TEXT, len(texts) - len(tokens))
+        vectors: dict[int, list[float]] = {}
+        by_length = sorted(tokens, key=lambda row: len(tokens[row]))  # Neighbours then need little padding.
+        for first in range(0, len(by_length), self.texts_per_pass):
+            rows = by_length[first : first + self.texts_per_pass]
+            embedded = self._encoder.embed([tokens[row] for row in rows], self.pooling, self.normalize)
+            vectors.update(zip(rows, embedded.tolist(), strict=True))
+        return task.with_column(self.embedding_field, [vectors.get(row) for row in range(len(texts))])
+
+    def teardown(self) -> None:
+        self._encoder = None
+
+    def _files(self, device: str) -> list[HubFile | LocalFile]:
+        model = os.fspath(self.model)
+        names = ("tokenizer.json", self.neuron_file if device == devices.NEURON else self.onnx_file)
+        if os.path.isabs(model):
+            return [LocalFile(Path(model, name)) for name in names]
+        if model == _DEFAULT_MODEL and self.revision is None:
+            return [HubFile(model, name, _DEFAULT_REVISION, _DEFAULT_CHECKSUMS.get(name)) for name in names]
+        return [HubFile(model, name, self.revision) for name in names]
