@@ -1,3 +1,5 @@
-"""dedup."""
+"""Removing exact and near copies of documents."""
 
-__all__: list[str] = []
+from curator_exec_stages._dedup.dedup import ExactDedup, FuzzyDedup
+
+__all__ = ["ExactDedup", "FuzzyDedup"]

@@ -124,7 +124,8 @@ def _hash_words(text: str) -> tuple[Hashes, NDArray[np.intp]]:
 
 @functools.cache
 def _powers(bits: int) -> tuple[Hashes, Hashes]:
-    up, down = (np.cumprod(np.full(1 << bits, pow(_BASE, sign, 1 << 64), np.uint64)) for sign in (1, -1))
+    bases = (_BASE, pow(_BASE, -1, 1 << 64))
+    up, down = (np.cumprod(np.full(1 << bits, base, np.uint64), dtype=np.uint64) for base in bases)
     return up, down
 
 
