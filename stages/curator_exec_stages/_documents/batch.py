@@ -110,7 +110,8 @@ class DocumentBatch:
             rows = self.to_pylist()
             fields = dict.fromkeys(field for row in rows for field in row)
             return pa.table({f: to_array([row.get(f) for row in rows], f, self.locate) for f in fields})
-        table = self._store.table
+        # What pandas noted about the columns may no longer be true of changed ones.
+        table = self._store.table.replace_schema_metadata() if self._changes else self._store.table
         for field, values in self._changes.items():
             array, at = to_array(values, field, self.locate), table.schema.get_field_index(field)
             table = table.append_column(field, array) if at < 0 else table.set_column(at, field, array)
@@ -178,6 +179,11 @@ def from_store(
 def renamed(batch: DocumentBatch, name: str | None) -> DocumentBatch:
     """The same rows under another name."""
     return _assemble(name, batch._store, batch._changes, batch._origins, batch._places)
+
+
+def with_store(batch: DocumentBatch, store: Store) -> DocumentBatch:
+    """Other contents for the same rows: they keep their name and their places in the input."""
+    return _assemble(batch.name, store, {}, batch._origins, batch._places)
 
 
 def joinable(first: DocumentBatch, second: DocumentBatch) -> bool:

@@ -20,11 +20,10 @@ from curator_exec_stages._documents.stores import JsonRows
 from curator_exec_stages._formats import compression as packing
 from curator_exec_stages._formats.listing import InputFile, Paths
 from curator_exec_stages._formats.output import Mode
-from curator_exec_stages._formats.reading import BATCH_BYTES, DocumentReader, Span, positive
+from curator_exec_stages._formats.reading import BATCH_BYTES, MAX_LINE_BYTES, DocumentReader, Span, positive
 from curator_exec_stages._formats.storage import Options, PathLike
 from curator_exec_stages._formats.writing import DocumentWriter
 
-MAX_LINE_BYTES = 64 << 20
 MAX_NESTING = 128
 
 _skim = msgspec.json.Decoder(msgspec.defstruct("AnyObject", [], gc=False)).decode
@@ -142,8 +141,8 @@ def _problem(line: bytes) -> str:
             line.decode()
     except UnicodeDecodeError as error:
         return (
-            f"byte {error.start + 1} (0x{line[error.start]:02x}) is not UTF-8: save the file as UTF-8, or if it is "
-            "compressed, give it the extension that says so"
+            f"byte {error.start + 1} (0x{line[error.start]:02x}) is not UTF-8: save the file as UTF-8, "
+            "or if it is compressed, give it the extension that says so"
         )
     if _too_deep(line):
         return f"values nest more than {MAX_NESTING} deep"
@@ -157,14 +156,14 @@ def _problem(line: bytes) -> str:
     except json.JSONDecodeError as error:
         shown = error.doc[max(error.pos - 30, 0) : error.pos + 30]
         return (
-            f"malformed JSON at character {error.pos + 1} ({error.msg}), near {shown!r}. Each line must be one "
-            "whole JSON object, and end in LF or CRLF"
+            f"malformed JSON at character {error.pos + 1} ({error.msg}), near {shown!r}. "
+            "Each line must be one whole JSON object, and end in LF or CRLF"
         )
     except ValueError as error:
         return str(error)
     if isinstance(value, dict):
         return ""
-    return f"each line must be one JSON object, not an array or a bare value: {line[:40].decode(errors='ignore')!r}"
+    return f"each line must be one JSON object, not an array or a bare value: {line.decode()[:40]!r}"
 
 
 class JsonlWriter(DocumentWriter):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import heapq
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any, ClassVar
@@ -17,6 +18,7 @@ from curator_exec_stages._formats.listing import InputFile, Listing, Paths, abso
 from curator_exec_stages._formats.storage import Options, checked_options, digest, open_file
 
 BATCH_BYTES = 8 << 20
+MAX_LINE_BYTES = 64 << 20
 # Up to this many files, each is a task of its own, so that a small job still uses every worker.
 _FEW_FILES = 64
 _TYPICAL_COMPRESSION = 4
@@ -44,6 +46,16 @@ def positive(owner: str, field: str, value: Any) -> int:
     if type(value) is not int or value < 1:
         raise SpecError(f"{owner}: {field}={value!r}: use a whole number of at least 1")
     return value
+
+
+def field_names(owner: str, columns: Any) -> tuple[str, ...] | None:
+    """A `columns` argument, checked."""
+    if columns is None:
+        return None
+    listed = isinstance(columns, list | tuple) and all(isinstance(name, str) for name in columns)
+    if not (listed and 0 < len(columns) == len(set(columns))):
+        raise SpecError(f"{owner}: columns={columns!r}: use a list of different names, or None")
+    return tuple(columns)
 
 
 def part_name(name: str, index: int) -> str:
@@ -115,7 +127,7 @@ class DocumentReader(CompositeStage):
     def _has_long_piece(self) -> bool:
         """Only then are batches spread over workers; otherwise the reader fuses with the stages after it."""
         try:
-            return any(map(self._is_long, self._listing().files))
+            return any(map(self._is_long, heapq.nlargest(8, self._listing().files, key=unpacked_size)))
         except Exception:  # This decides speed alone, and `preflight` reports the same fault.
             return False
 

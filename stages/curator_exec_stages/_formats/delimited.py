@@ -1,0 +1,188 @@
+"""CSV and TSV."""
+
+from __future__ import annotations
+
+import codecs
+import collections
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from typing import IO
+
+from curator_exec import SpecError, count
+from curator_exec_stages._documents import DocumentBatch
+from curator_exec_stages._documents.batch import from_store
+from curator_exec_stages._documents.origin import Origin
+from curator_exec_stages._documents.stores import DictRows
+from curator_exec_stages._formats.compression import decompressed, with_compressed
+from curator_exec_stages._formats.listing import Paths, some
+from curator_exec_stages._formats.reading import (
+    BATCH_BYTES,
+    MAX_LINE_BYTES,
+    DocumentReader,
+    Span,
+    field_names,
+)
+from curator_exec_stages._formats.storage import Options
+
+_TABBED = with_compressed(".tsv", ".tab")
+# What a Python string costs beyond its text, so that a batch of many short values stays small too.
+_CELL_BYTES = 16
+
+
+class CsvReader(DocumentReader):
+    """Reads CSV or TSV, plain or compressed, into `DocumentBatch` tasks. Every value is text.
+
+    Args:
+        path: A file, a folder, a glob or a URL, or a list of them.
+        delimiter: By default a tab for `.tsv` and `.tab` files, and otherwise a comma.
+        quote: The character around values that hold a delimiter or a line break; None if there is none.
+        encoding: The files' text encoding.
+        columns: The fields' names, for files without a header.
+        skip_lines: How many lines come before the header.
+        batch_bytes: About how much data makes one batch.
+        files_per_task: How many small files may share a batch. By default they do only when there are many.
+        storage_options: Passed to fsspec for a URL.
+    """
+
+    _extensions = with_compressed(".csv") + _TABBED
+
+    def __init__(
+        self,
+        path: Paths,
+        *,
+        delimiter: str | None = None,
+        quote: str | None = '"',
+        encoding: str = "utf-8",
+        columns: Sequence[str] | None = None,
+        skip_lines: int = 0,
+        batch_bytes: int = BATCH_BYTES,
+        files_per_task: int | None = None,
+        storage_options: Options = None,
+    ) -> None:
+        super().__init__(
+            path, batch_bytes=batch_bytes, files_per_task=files_per_task, storage_options=storage_options
+        )
+        owner = type(self).__name__
+        problems = [
+            f"{owner}: {field}={value!r}: use one character, or None"
+            for field, value in {"delimiter": delimiter, "quote": quote}.items()
+            if value is not None and not (isinstance(value, str) and len(value) == 1 and value not in "\r\n")
+        ]
+        if type(skip_lines) is not int or skip_lines < 0:
+            problems.append(f"{owner}: skip_lines={skip_lines!r}: use a whole number, 0 or more")
+        try:
+            "".encode(encoding)
+        except (LookupError, TypeError):
+            problems.append(
+                f'{owner}: encoding={encoding!r}: use a codec\'s name, such as "utf-8" or "cp1252"'
+            )
+        if problems:
+            raise SpecError(*problems)
+        self.delimiter = delimiter
+        self.quote = quote
+        self.encoding = codecs.lookup(encoding).name
+        self.columns = field_names(owner, columns)
+        self.skip_lines = skip_lines
+
+    def _read(self, span: Span, file: IO[bytes]) -> Iterator[DocumentBatch]:
+        path = span.file.path
+        names: Sequence[str] | None = self.columns
+        rows: list[dict[str, str]] = []
+        numbers: list[int] = []
+        size = 0
+        with decompressed(file, path) as stream:
+            for number, cells in self._records(stream, path):
+                if names is None:
+                    names = self._header(cells, f"{path}, line {number}")
+                    continue
+                if len(cells) != len(names):
+                    raise ValueError(
+                        f"{path}, line {number}: {len(cells)} values for {len(names)} columns ({some(map(repr, names))}). "
+                        "Check its quotes and the delimiter; if lines come before the header, set skip_lines"
+                    )
+                row = dict(zip(names, cells, strict=True))
+                if row.pop("", None) is not None:  # Spreadsheets pad with columns that have no name.
+                    unnamed = ((at, cell) for at, cell in enumerate(cells) if cell and not names[at])
+                    row.update((_free_name(at, names), cell) for at, cell in unnamed)
+                rows.append(row)
+                numbers.append(number)
+                size += sum(map(len, cells)) + _CELL_BYTES * len(cells)
+                if size >= self.batch_bytes:
+                    yield from_store(DictRows(rows), Origin(path), numbers)
+                    rows, numbers, size = [], [], 0
+        yield from_store(DictRows(rows), Origin(path), numbers)
+
+    def _records(self, stream: IO[bytes], path: str) -> Iterator[tuple[int, list[str]]]:
+        """Each record that holds anything, with the line it starts on."""
+        reader = csv.reader(
+            self._lines(stream, path),
+            delimiter=self.delimiter or ("\t" if path.lower().endswith(_TABBED) else ","),
+            quotechar=self.quote,
+            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
+            strict=True,
+        )
+        while True:
+            number = self.skip_lines + reader.line_num + 1
+            usual = csv.field_size_limit(MAX_LINE_BYTES)  # The limit is the whole process's, so put it back.
+            try:
+                cells = next(reader, None)
+            except csv.Error as error:
+                raise ValueError(
+                    f"{path}, line {number}: {error}. Look for a quote that is not closed or not doubled, and "
+                    "check the delimiter; if quotes mean nothing in this file, set quote=None"
+                ) from None
+            finally:
+                csv.field_size_limit(usual)
+            if cells is None:
+                return
+            if any(cells) or len(cells) == 1:
+                yield number, cells
+            elif cells:
+                count("empty_rows_skipped")
+
+    def _lines(self, stream: IO[bytes], path: str) -> Iterator[str]:
+        encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
+        # Bad bytes are let through and caught line by line, since the decoder works on larger blocks.
+        text = io.TextIOWrapper(stream, encoding, "surrogateescape", newline="")
+        number = 1
+        try:
+            while line := text.readline(MAX_LINE_BYTES + 1):
+                if len(line) > MAX_LINE_BYTES:
+                    raise ValueError(
+                        f"{path}, line {number}: the line is longer than {MAX_LINE_BYTES} characters"
+                    )
+                if not line.isascii():
+                    line.encode()
+                if number > self.skip_lines:
+                    yield line
+                number += 1
+        except UnicodeError:
+            raise ValueError(
+                f'{path}, line {number}: the text is not {self.encoding}: set encoding, to "cp1252" or "utf-16" say'
+            ) from None
+
+    def _header(self, cells: list[str], where: str) -> list[str]:
+        names = [cell.strip() for cell in cells]
+        if "\0" in "".join(names):
+            raise ValueError(f'{where}: the header holds NUL characters: set encoding, to "utf-16-le" say')
+        if self.delimiter is None and len(names) == 1:
+            for other in ";\t|,":
+                if other in names[0]:
+                    raise ValueError(
+                        f"{where}: the header is one column, {names[0][:80]!r}: set delimiter={other!r} if that "
+                        "separates the values, and skip_lines if lines come before the header"
+                    )
+        if repeated := [name for name, uses in collections.Counter(names).items() if name and uses > 1]:
+            raise ValueError(
+                f"{where}: the header repeats {some(map(repr, repeated))}: name the fields with columns=[...] "
+                "and pass over the header with skip_lines"
+            )
+        return names
+
+
+def _free_name(position: int, names: Sequence[str]) -> str:
+    name = f"column_{position + 1}"
+    while name in names:
+        name += "_"
+    return name

@@ -1,0 +1,122 @@
+"""One Arrow schema for files whose fields differ."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import types
+
+from curator_exec_stages._documents.arrow import map_type
+
+# Parquet cannot hold an object without fields, so such an object gets this one, always null.
+PLACEHOLDER = pa.field("_empty", pa.null())
+
+
+class Clash(ValueError):
+    """Two types that hold different kinds of value. `args` are the field's path and the two types."""
+
+
+def storable(table: Any) -> Any:
+    """`table` with the placeholder in each object that has no field."""
+
+    def filled(kind: Any) -> Any:
+        return pa.struct([PLACEHOLDER]) if types.is_struct(kind) and not kind.num_fields else kind
+
+    schema = pa.schema([field.with_type(map_type(field.type, filled)) for field in table.schema])
+    return table if schema == table.schema else conform(table, schema)
+
+
+def merge_fields(first: Iterable[Any], second: Iterable[Any], path: tuple[str, ...] = ()) -> list[Any]:
+    """The union of two lists of fields, in order of appearance."""
+    left, right = ({f.name: f for f in fields if f != PLACEHOLDER} for fields in (first, second))
+    merged = []
+    for name, field in (left | right).items():
+        if name in left and name in right and left[name] == right[name]:
+            merged.append(field)
+        else:
+            kinds = (side[name].type if name in side else pa.null() for side in (left, right))
+            merged.append(pa.field(name, _merge(next(kinds), next(kinds), (*path, name))))
+    return merged or [PLACEHOLDER]
+
+
+def clashes(first: Any, second: Any) -> bool:
+    """Whether two schemas cannot be merged."""
+    try:
+        merge_fields(first, second)
+    except Clash:
+        return True
+    return False
+
+
+def _is_list(kind: Any) -> bool:
+    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+
+
+def _family(kind: Any) -> str:
+    if types.is_integer(kind) or types.is_floating(kind):
+        return "number"
+    if types.is_decimal(kind):
+        return "decimal"
+    return (
+        str(kind).partition("[")[0].removeprefix("large_").removeprefix("fixed_size_").removesuffix("_view")
+    )
+
+
+def _merge(a: Any, b: Any, path: tuple[str, ...]) -> Any:
+    if a == b or types.is_null(b):
+        return a
+    if types.is_null(a):
+        return b
+    if types.is_dictionary(a) or types.is_dictionary(b):
+        a, b = (kind.value_type if types.is_dictionary(kind) else kind for kind in (a, b))
+        return _merge(a, b, path)
+    if types.is_struct(a) and types.is_struct(b):
+        return pa.struct(merge_fields(a, b, path))
+    if _is_list(a) and _is_list(b):
+        return pa.list_(_merge(a.value_type, b.value_type, path))
+    if types.is_map(a) and types.is_map(b):
+        return pa.map_(_merge(a.key_type, b.key_type, path), _merge(a.item_type, b.item_type, path))
+    if _family(a) != _family(b):
+        raise Clash(path, a, b)
+    if _family(a) in ("string", "binary"):
+        return pa.type_for_alias(f"large_{_family(a)}")
+    if pa.uint64() in (a, b) and types.is_integer(a) and types.is_integer(b):
+        return pa.uint64()  # The cast refuses a negative value.
+    try:
+        both = [pa.schema([("value", kind)]) for kind in (a, b)]
+        return pa.unify_schemas(both, promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        raise Clash(path, a, b) from None
+
+
+def conform(table: Any, schema: Any) -> Any:
+    """`table` under a wider `schema`. If a value would change, a Clash names its field."""
+    columns = []
+    for field in schema:
+        if field.name not in table.schema.names:
+            columns.append(pa.nulls(table.num_rows, field.type))
+            continue
+        column = table.column(field.name)
+        try:
+            columns.append(pa.chunked_array([_widen(c, field.type) for c in column.chunks], field.type))
+        except pa.ArrowException as error:
+            raise Clash((field.name,), column.type, f"{field.type} ({error})") from None
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+def _widen(array: Any, kind: Any) -> Any:
+    if array.type == kind:
+        return array
+    if types.is_null(array.type):
+        return pa.nulls(len(array), kind)
+    if types.is_struct(kind):
+        own = {field.name: array.field(at) for at, field in enumerate(array.type)}
+        children = [_widen(own.get(field.name, pa.nulls(len(array))), field.type) for field in kind]
+        return pa.StructArray.from_arrays(children, fields=list(kind), mask=array.is_null())
+    if types.is_list(kind) and types.is_list(array.type):
+        array = pa.concat_arrays([array]) if array.offset else array
+        values = _widen(array.values, kind.value_type)
+        return pa.ListArray.from_arrays(array.offsets, values, type=kind, mask=array.is_null())
+    return array.cast(kind)

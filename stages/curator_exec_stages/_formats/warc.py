@@ -1,0 +1,177 @@
+"""Web archives: WARC, and Common Crawl's WET."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import IO, Any
+
+from curator_exec import ProcessingStage, count, count_dropped
+from curator_exec_stages._documents import DocumentBatch
+from curator_exec_stages._documents.batch import from_store, with_store
+from curator_exec_stages._documents.origin import Origin
+from curator_exec_stages._documents.stores import DictRows
+from curator_exec_stages._formats.compression import decompressed, with_compressed
+from curator_exec_stages._formats.reading import MAX_LINE_BYTES, DocumentReader, ReaderPart, Span
+from curator_exec_stages._formats.storage import Options, open_file, require
+
+FIELDS = ("text", "url", "date", "warc_id")
+_HTML = ("text/html", "application/xhtml+xml")
+
+# A page whose text is still to be extracted: its bytes, its declared charset, and whether it is HTML.
+_Body = tuple[bytes, str | None, bool]
+
+
+class WarcReader(DocumentReader):
+    """Reads WARC and WET files into `DocumentBatch` tasks with the fields text, url, date and warc_id.
+
+    The text of an HTML page is its main content, without menus and footers. Responses that failed, or that
+    are neither HTML nor plain text, are dropped and counted.
+
+    Args:
+        path: A file, a folder, a glob or a URL, or a list of them.
+        batch_bytes: About how much data, before extraction, makes one batch.
+        files_per_task: How many small files may share a batch. By default they do only when there are many.
+        storage_options: Passed to fsspec for a URL.
+    """
+
+    _extensions = with_compressed(".warc", ".warc.wet", ".wet")
+
+    def decompose(self) -> Sequence[ProcessingStage[Any, Any]]:
+        # Extraction is most of the work, so it comes after the point where a long file's batches spread.
+        return [*super().decompose(), ExtractText(self, f"{self.name or type(self).__name__}.extract")]
+
+    def _preflight(self) -> None:
+        require_warc_libraries()
+        super()._preflight()
+
+    def _read(self, span: Span, file: IO[bytes]) -> Iterator[DocumentBatch]:
+        origin = Origin(span.file.path, "record")
+        pages: dict[int, dict[str, Any]] = {}
+        size = 0
+        for number, page in _pages(file, span.file.path):
+            pages[number] = page
+            size += len(page["text"][0])
+            if size >= self.batch_bytes:
+                yield from_store(DictRows(list(pages.values())), origin, pages)
+                pages, size = {}, 0
+        yield from_store(DictRows(list(pages.values())), origin, pages)
+
+
+class ExtractText(ReaderPart):
+    """Replaces each page's bytes with its text."""
+
+    def outputs(self) -> Sequence[str]:
+        return FIELDS
+
+    def process(self, task: DocumentBatch) -> DocumentBatch:
+        rows = [{**row, "text": _text(row["text"])} for row in task.to_pylist()]
+        return with_store(task, DictRows(rows))
+
+
+def require_warc_libraries() -> None:
+    """Call in `preflight`: says what to install."""
+    for module in ("warcio", "resiliparse"):
+        require(module, "text", "reading WARC")
+
+
+def warc_documents(path: str, options: Options = None) -> Iterator[dict[str, Any]]:
+    """The documents in one WARC or WET file, as `WarcReader` gives them."""
+    with open_file(path, options) as file:
+        for _, page in _pages(file, path):
+            yield {**page, "text": _text(page["text"])}
+
+
+def _text(body: _Body) -> str:
+    from resiliparse.extract.html2text import extract_plain_text
+    from resiliparse.parse.encoding import bytes_to_str, detect_encoding
+
+    content, charset, is_html = body
+    text = bytes_to_str(content, charset or detect_encoding(content, from_html_meta=is_html))
+    return str(extract_plain_text(text, main_content=True) if is_html else text)
+
+
+def _pages(file: IO[bytes], path: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each record that holds a page, with its number. Its "text" is a `_Body`."""
+    from warcio.archiveiterator import WARCIterator
+    from warcio.exceptions import ArchiveLoadFailed
+    from warcio.statusandheaders import StatusAndHeadersParserException
+
+    with decompressed(file, path) as stream:
+        source = _Source(stream)
+        number = 1
+        try:
+            records = WARCIterator(source, no_record_parse=True)
+            for record in records:
+                header = record.rec_headers.get_header
+                if not (header("Content-Length") or "").isdigit():
+                    raise ArchiveLoadFailed("it has no Content-Length")
+                body = _body(record, records.loader)
+                while record.raw_stream.read(1 << 20):
+                    pass
+                if record.raw_stream.limit:  # warcio takes an early end for the end of the record.
+                    raise ArchiveLoadFailed("the file is cut short")
+                records.read_to_end()
+                if records.err_count:
+                    raise ArchiveLoadFailed("it is longer than its Content-Length")
+                if body is not None:
+                    values = (body, header("WARC-Target-URI"), header("WARC-Date"), header("WARC-Record-ID"))
+                    yield number, dict(zip(FIELDS, values, strict=True))
+                number += 1
+            source.check_end()
+        except (ArchiveLoadFailed, StatusAndHeadersParserException) as error:
+            raise ValueError(f"{path}, record {number} cannot be read as WARC: {str(error)[:200]}") from None
+
+
+class _Source:
+    """A stream that remembers how it ended, since warcio stops without a word at any EOFError."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self._error: EOFError | None = None
+
+    def read(self, size: int = -1) -> bytes:
+        try:
+            return self._stream.read(size)
+        except EOFError as error:
+            self._error = error
+            raise
+
+    def tell(self) -> int:
+        return self._stream.tell()
+
+    def check_end(self) -> None:
+        if self._error is not None:
+            raise self._error
+
+
+def _body(record: Any, loader: Any) -> _Body | None:
+    import email.message
+
+    from warcio.exceptions import ArchiveLoadFailed
+
+    if record.rec_type not in ("response", "resource", "conversion"):
+        count("other_records")
+        return None
+    # Parsed only now: within warcio's own loop, a file that ends here would pass for a whole one.
+    uri = record.rec_headers.get_header("WARC-Target-URI") or ""
+    try:
+        http = loader.load_http_headers(record.rec_type, uri, record.raw_stream, record.length)
+    except EOFError:
+        raise ArchiveLoadFailed("the file is cut short") from None
+    record.http_headers = http
+    if http is not None and not http.get_statuscode().startswith("2"):
+        count_dropped("http_status")
+        return None
+    declared = email.message.Message()
+    identified = record.rec_headers.get_header("WARC-Identified-Payload-Type")
+    own = (record.rec_headers if http is None else http).get_header("Content-Type")
+    declared["Content-Type"] = own or identified or "text/html"
+    kind = declared.get_content_type()
+    if kind not in (*_HTML, "text/plain"):
+        count_dropped("not_text")
+        return None
+    content = record.content_stream().read(MAX_LINE_BYTES + 1)
+    if len(content) > MAX_LINE_BYTES:
+        raise ArchiveLoadFailed(f"its page is larger than {MAX_LINE_BYTES} bytes")
+    charset = declared.get_content_charset("utf-8" if record.rec_type == "conversion" else None)
+    return content, charset, kind in _HTML
