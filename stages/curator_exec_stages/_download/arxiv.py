@@ -1,0 +1,157 @@
+"""Papers from arXiv's bulk source files."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import os
+import posixpath
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from curator_exec import count, count_dropped
+from curator_exec_stages._download.request import DownloadedFile, DownloadError, DownloadRequest, shown
+from curator_exec_stages._download.source import DownloadSource, Record, base
+from curator_exec_stages._download.tars import tar_files
+from curator_exec_stages._formats.storage import checked_options, require
+
+_LARGEST_PAPER = 512 << 20
+_BEGIN = re.compile(r"\\begin\s*\{document\}")
+_END = re.compile(r"\\end\s*\{document\}")
+_INPUT = re.compile(r"\\(?:input|include)(?:\s*\{\s*([^{}]+?)\s*\}|[ \t]+([\w./-]+))")
+# The first group is what may hold a percent sign that starts no comment.
+_COMMENT = re.compile(
+    r"(\\begin\{(verbatim|lstlisting|minted)\}.*?(?:\\end\{\2\}|\Z)|\\(?:url|href)\{[^{}\n]*\}"
+    r"|\\verb\*?([^\w\s])[^\n]*?\3|\\.)|^[ \t]*%[^\n]*\n?|%[^\n]*",
+    re.DOTALL | re.MULTILINE,
+)
+
+
+class ArxivSource(DownloadSource):
+    """arXiv's papers, as rows of `id`, `url`, `preamble` and `text`, which is the LaTeX body.
+
+    The default bucket is requester-pays: it needs AWS credentials, and AWS bills the transfer to them.
+
+    Args:
+        months: The months to take, as in ["2401", "2402"]. By default all.
+    """
+
+    downloads_per_node = 4
+
+    def __init__(
+        self,
+        download_dir: str | os.PathLike[str],
+        *,
+        months: Sequence[str] | None = None,
+        base_url: str = "s3://arxiv",
+        **options: Any,
+    ) -> None:
+        given = checked_options(options.get("storage_options"), type(self).__name__)
+        options["storage_options"] = {"requester_pays": True, **given}
+        super().__init__(download_dir, **options)
+        listed = isinstance(months, list | tuple) and months
+        self._require(
+            months is None
+            or (listed and all(isinstance(m, str) and re.fullmatch(r"\d{4}", m) for m in listed)),
+            f"months={months!r}: use a list of YYMM in quotes, as in ['2401'], or None",
+        )
+        self.months = None if months is None else sorted(months)
+        self.base_url = base(base_url)
+
+    def preflight(self) -> None:
+        if self.base_url.startswith("s3:"):
+            require("s3fs", "s3", self.base_url)
+
+    def list_urls(self) -> list[DownloadRequest]:
+        from xml.etree.ElementTree import ParseError, fromstring
+
+        manifest = f"{self.base_url}/src/arXiv_src_manifest.xml"
+        try:
+            files = [
+                {field.tag: field.text or "" for field in f}
+                for f in fromstring(self.fetch(manifest)).iter("file")
+            ]
+            requests = [
+                DownloadRequest(f"{self.base_url}/{f['filename']}", checksum=f["md5sum"], size=int(f["size"]))
+                for f in files
+                if self.months is None or f["yymm"] in self.months
+            ]
+        except (ParseError, KeyError, ValueError) as error:
+            raise DownloadError(f"{shown(manifest)} is not a manifest of arXiv: {error!r}") from error
+        absent = sorted(set(self.months or ()) - {f.get("yymm") for f in files})
+        if absent or not requests:
+            raise DownloadError(f"{shown(manifest)} lists no file for {', '.join(absent) or 'any month'}")
+        return requests
+
+    def read_records(self, file: DownloadedFile) -> Iterator[Record]:
+        with open(file, "rb") as tar:
+            for name, content in tar_files(tar, "the tar", _is_source):
+                try:
+                    preamble, text = _paper(content)
+                except _Unusable as reason:
+                    count_dropped(str(reason))
+                    continue
+                # Until 2007 an id was like hep-th/0001001, and its file like hep-th0001001.gz.
+                paper = re.sub(r"^([a-zA-Z.-]+)(?=\d)", r"\1/", posixpath.basename(name).removesuffix(".gz"))
+                yield {
+                    "id": paper,
+                    "url": f"https://arxiv.org/abs/{paper}",
+                    "preamble": preamble,
+                    "text": text,
+                }
+
+
+class _Unusable(Exception):
+    """Why a paper gives no document."""
+
+
+def _is_source(name: str) -> bool:
+    if not name.endswith(".gz"):
+        count_dropped("no source, only a PDF")
+    return name.endswith(".gz")
+
+
+def _paper(packed: bytes) -> tuple[str, str]:
+    """The preamble and body of a gzipped LaTeX file, or of a gzipped tar of a paper's files."""
+    try:
+        content = gzip.GzipFile(fileobj=io.BytesIO(packed)).read(_LARGEST_PAPER + 1)
+        if len(content) > _LARGEST_PAPER:
+            raise _Unusable(f"source larger than {_LARGEST_PAPER >> 20} MB")
+        files = [("main.tex", content)]
+        if content[257:262] == b"ustar":
+            files = list(tar_files(io.BytesIO(content), "", lambda n: n.lower().endswith((".tex", ".ltx"))))
+    except (OSError, EOFError, ValueError, zlib.error):
+        raise _Unusable("damaged source") from None
+    sources = {posixpath.normpath(name): _without_comments(raw) for name, raw in files}
+    # Figures and cover letters are documents too; the paper is the longest.
+    wholes = [
+        _inlined(name, dict(sources))
+        for name, tex in sources.items()
+        if re.search(r"\\document(class|style)", tex)
+    ]
+    parts = [_BEGIN.split(whole, maxsplit=1) for whole in wholes]
+    papers = [(part[0].strip(), _END.split(part[1])[0].strip()) for part in parts if part[1:]]
+    preamble, body = max(papers, key=lambda paper: len(paper[1]), default=("", ""))
+    if not body:
+        raise _Unusable("no LaTeX document")
+    if "\ufffd" in body:
+        count("papers_not_in_utf8")
+    return preamble, body
+
+
+def _without_comments(raw: bytes) -> str:
+    text = io.TextIOWrapper(io.BytesIO(raw), encoding="utf-8-sig", errors="replace").read()
+    return _COMMENT.sub(lambda found: found[1] or "", text)
+
+
+def _inlined(name: str, unused: dict[str, str], depth: int = 0) -> str:
+    """A file with the files that it inputs put in place, each once."""
+
+    def content(found: re.Match[str]) -> str:
+        path = posixpath.normpath(found[1] or found[2])
+        known = next((p for p in (f"{path}.tex", path) if p in unused), None)
+        return _inlined(known, unused, depth + 1) if known and depth < 15 else found[0]
+
+    return _INPUT.sub(content, unused.pop(name))

@@ -1,0 +1,163 @@
+"""From a list of URLs to downloads to records to documents."""
+
+from __future__ import annotations
+
+import abc
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+import attrs
+
+from curator_exec import CompositeStage, ProcessingStage, SpecError, count_dropped
+from curator_exec_stages._documents import DocumentBatch
+from curator_exec_stages._documents.batch import renamed
+from curator_exec_stages._download.request import (
+    DownloadedFile,
+    DownloadRequest,
+    as_request,
+    check_url,
+    shown,
+)
+from curator_exec_stages._download.stage import DownloadStage, is_count
+from curator_exec_stages._download.url_list import once_each
+from curator_exec_stages._formats.reading import BATCH_BYTES
+
+Record = dict[str, Any]
+_BATCH_ROWS = 10_000
+
+
+class DownloadSource(CompositeStage):
+    """Starts a pipeline with documents from the web. A subclass defines `list_urls` and `read_records`.
+
+    Its children are `list_urls`, `download`, `read_records` and, if the subclass defines it, `extract`.
+
+    Args:
+        limit: Take only this many of the listed files.
+        **download_options: The arguments of `DownloadStage`. They hold for `fetch` too.
+    """
+
+    downloads_per_node: ClassVar[int] = 2
+
+    def __init__(
+        self, download_dir: str | os.PathLike[str], *, limit: int | None = None, **download_options: Any
+    ) -> None:
+        self._require(limit is None or is_count(limit), f"limit={limit!r}: use a number of files, or None")
+        self._download = DownloadStage(download_dir, **download_options)
+        self.download_dir = self._download.download_dir
+        self.limit = limit
+
+    def params(self) -> Mapping[str, Any]:
+        # Each file is a source of its own, so a run may resume with a higher limit.
+        return {name: value for name, value in super().params().items() if name != "limit"}
+
+    def preflight(self) -> None:
+        """Runs on the driver before any cluster is started. Raise to refuse the run."""
+
+    @abc.abstractmethod
+    def list_urls(self) -> Iterable[str | DownloadRequest]:
+        """What to download."""
+
+    @abc.abstractmethod
+    def read_records(self, file: DownloadedFile) -> Iterable[Record | DocumentBatch]:
+        """The rows in one file, singly or in batches. One worker reads a whole file."""
+
+    def extract(self, record: Record) -> Record | None:
+        """A record's document, or None to drop it. Slow work belongs here, as it spreads over the cluster."""
+        return record
+
+    def fetch(self, url: str) -> bytes:
+        """The content of a small file, such as an index, with the retries of a download."""
+        download = self._download.with_()
+        try:
+            return download._read(check_url(url))
+        finally:
+            download.teardown()
+
+    def decompose(self) -> Sequence[ProcessingStage[Any, Any]]:
+        download = self._download.with_(name="download", num_workers_per_node=self.downloads_per_node)
+        extracts = type(self).extract is not DownloadSource.extract
+        return [ListUrls(self), download, ReadRecords(self), *([Extract(self)] if extracts else [])]
+
+    def _require(self, holds: object, problem: str) -> None:
+        if not holds:
+            raise SpecError(f"{type(self).__name__}: {problem}")
+
+
+def base(url: str) -> str:
+    """A checked base URL, to which a slash and a path can be added."""
+    return check_url(url).rstrip("/")
+
+
+@attrs.define(slots=False, eq=False)
+class _Child:
+    source: DownloadSource
+
+    def params(self) -> Mapping[str, Any]:
+        return {"source": type(self.source).__qualname__, **self.source.params()}
+
+
+class ListUrls(_Child, ProcessingStage[None, DownloadRequest]):
+    name = "list_urls"
+
+    def preflight(self) -> None:
+        self.source.preflight()
+
+    def process(self, task: None) -> Iterator[DownloadRequest]:
+        if task is not None:
+            raise SpecError(f"{type(self.source).__name__} lists its own URLs: put it first, with no inputs")
+        yield from itertools.islice(once_each(map(as_request, self.source.list_urls())), self.source.limit)
+
+
+class ReadRecords(_Child, ProcessingStage[DownloadedFile, DocumentBatch]):
+    name = "read_records"
+
+    def process(self, task: DownloadedFile) -> Iterator[DocumentBatch]:
+        if not os.path.exists(task.path):
+            raise FileNotFoundError(f"{task.path} is not on this node: every node must see one download_dir")
+        name = os.path.basename(task.path).replace(".", "_")
+        try:
+            for number, batch in enumerate(_batched(self.source.read_records(task))):
+                yield renamed(batch, f"{name}-{number:05d}")
+        except Exception as error:
+            raise ValueError(f"cannot read {shown(task.url)} (saved as {task.path}): {error}") from error
+
+
+class Extract(_Child, ProcessingStage[DocumentBatch, DocumentBatch]):
+    name = "extract"
+
+    def process(self, task: DocumentBatch) -> DocumentBatch:
+        documents = []
+        for row, record in enumerate(task):
+            try:
+                document = self.source.extract(record)
+            except Exception as error:
+                raise ValueError(f"{task.locate(row)}: {type(error).__name__}: {error}") from error
+            if isinstance(document, Mapping):
+                documents.append(document)
+            elif document is not None:
+                kind = type(document).__name__
+                raise TypeError(f"{task.locate(row)}: extract must return a dict or None, not a {kind}")
+        if len(documents) < len(task):
+            count_dropped("nothing to extract", len(task) - len(documents))
+        return DocumentBatch(documents, name=task.name)
+
+
+def _batched(records: Iterable[Record | DocumentBatch]) -> Iterator[DocumentBatch]:
+    rows: list[Record] = []
+    size = 0
+    for record in records:
+        is_batch = isinstance(record, DocumentBatch)
+        if rows and (is_batch or len(rows) == _BATCH_ROWS or size >= BATCH_BYTES):
+            yield DocumentBatch(rows)
+            rows, size = [], 0
+        if isinstance(record, DocumentBatch):
+            yield record
+        elif isinstance(record, Mapping):
+            rows.append(record)
+            size += sum(len(value) for value in record.values() if isinstance(value, str | bytes))
+        else:
+            raise TypeError(f"read_records must yield dicts or batches, not a {type(record).__name__}")
+    if rows:
+        yield DocumentBatch(rows)

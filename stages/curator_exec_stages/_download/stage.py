@@ -1,0 +1,203 @@
+"""The stage that turns URLs into whole files."""
+
+from __future__ import annotations
+
+import math
+import os
+import random
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, BinaryIO, TypeVar
+
+import attrs
+
+from curator_exec import ProcessingStage, Resources, SpecError, count
+from curator_exec_stages._download.request import (
+    DownloadedFile,
+    DownloadError,
+    DownloadRequest,
+    as_request,
+    shown,
+)
+from curator_exec_stages._download.store import Receipt, Slot, checksum_like
+from curator_exec_stages._download.transport import CannotResume, Passing, Transport
+
+T = TypeVar("T")
+
+
+@attrs.define(slots=False, eq=False)
+class DownloadStage(ProcessingStage[str | DownloadRequest, DownloadedFile]):
+    """Downloads each URL or `DownloadRequest` into `download_dir`, unless it is there and whole.
+
+    A worker fetches one file at a time, and a node has two workers unless `with_` says otherwise.
+
+    Attributes:
+        max_attempts: Attempts per URL, for faults that may pass: broken connections, 429, 503 and the like.
+        backoff_s: The wait after the first failed attempt. It doubles each time.
+        max_wait_s: The longest wait. A URL whose server asks for a longer one fails at once.
+        stall_timeout_s: How long a server may stay silent.
+        max_bytes: Larger files are refused.
+        headers: Sent with every HTTP request.
+        storage_options: Passed to `s3fs.S3FileSystem` for s3:// URLs.
+    """
+
+    download_dir: str | os.PathLike[str]
+    max_attempts: int = attrs.field(default=5, kw_only=True)
+    backoff_s: float = attrs.field(default=0.5, kw_only=True)
+    max_wait_s: float = attrs.field(default=300, kw_only=True)
+    stall_timeout_s: float = attrs.field(default=60, kw_only=True)
+    max_bytes: int | None = attrs.field(default=None, kw_only=True)
+    headers: Mapping[str, str] = attrs.field(factory=dict, kw_only=True, repr=False)
+    storage_options: Mapping[str, Any] = attrs.field(factory=dict, kw_only=True, repr=False)
+    _transport: Transport | None = attrs.field(default=None, init=False, repr=False)
+
+    resources = Resources(cpus=0.25)  # A worker mostly waits for the network.
+
+    def __attrs_post_init__(self) -> None:
+        folder = self.download_dir
+        rules = {
+            "download_dir": (
+                isinstance(folder, str | os.PathLike) and os.fspath(folder) and "://" not in str(folder),
+                "the path of a local or mounted folder",
+            ),
+            "max_attempts": (is_count(self.max_attempts), "a whole number of 1 or more"),
+            "backoff_s": (_is_time(self.backoff_s), "a number of seconds, 0 or more"),
+            "max_wait_s": (_is_time(self.max_wait_s), "a number of seconds, 0 or more"),
+            "stall_timeout_s": (_is_time(self.stall_timeout_s) and self.stall_timeout_s, "seconds above 0"),
+            "max_bytes": (self.max_bytes is None or is_count(self.max_bytes), "a number of bytes, or None"),
+        }
+        problems = [f"{k}={getattr(self, k)!r}: use {fix}" for k, (ok, fix) in rules.items() if not ok]
+        if not (isinstance(self.headers, Mapping) and all(map(_is_header, self.headers.items()))):
+            problems.append("headers: map each header's name to one line of ASCII text")
+        if not isinstance(self.storage_options, Mapping):
+            problems.append("storage_options: use a mapping")
+        if problems:
+            raise SpecError(*(f"{type(self).__name__}: {problem}" for problem in problems))
+        self.download_dir = os.path.abspath(os.path.expanduser(folder))
+
+    def num_workers_per_node(self) -> float | None:
+        return 2
+
+    def params(self) -> Mapping[str, Any]:
+        # Patience and credentials may change between a run and its resumption.
+        own = attrs.fields_dict(DownloadStage).keys() - {"download_dir"}
+        return {name: value for name, value in super().params().items() if name not in own}
+
+    def preflight(self) -> None:
+        folder = os.fspath(self.download_dir)
+        while not os.path.lexists(folder):
+            folder = os.path.dirname(folder)
+        if not os.path.isdir(folder):
+            raise SpecError(f"cannot download to {self.download_dir}: {folder} is not a folder")
+
+    def process(self, task: str | DownloadRequest) -> DownloadedFile:
+        if task is None:
+            raise SpecError("there are no URLs: pass them to run(), or start with a UrlListReader")
+        request = as_request(task)
+        slot = Slot(os.fspath(self.download_dir), request)
+        fetched = False
+        if not slot.is_whole():
+            with slot.locked() as partial:
+                if fetched := not slot.is_whole():  # Another worker may have had the same URL.
+                    self._patiently(request.url, lambda: self._attempt(slot, partial))
+        count("files_downloaded" if fetched else "files_already_present")
+        return DownloadedFile(request.url, str(slot.final), slot.final.stat().st_size)
+
+    def teardown(self) -> None:
+        if self._transport is not None:
+            self._transport.close()
+            self._transport = None
+
+    def _read(self, url: str) -> bytes:
+        """A listing, fetched afresh and not stored."""
+
+        def attempt() -> bytes:
+            with self._connection().open(url, 0, None) as body:
+                return b"".join(body.chunks)
+
+        return self._patiently(url, attempt)
+
+    def _connection(self) -> Transport:
+        if self._transport is None:
+            self._transport = Transport(self.headers, self.stall_timeout_s, self.storage_options)
+        return self._transport
+
+    def _patiently(self, url: str, attempt: Callable[[], T]) -> T:
+        attempts, backoff = 1, self.backoff_s
+        while True:
+            try:
+                return attempt()
+            except DownloadError as fault:
+                if not isinstance(fault, Passing):
+                    ending = ""
+                elif fault.wait_s > self.max_wait_s:
+                    ending = f"; the server asks for {fault.wait_s:.0f} s, and max_wait_s={self.max_wait_s:g}"
+                elif attempts == self.max_attempts:
+                    ending = f"; gave up after {attempts} attempt{'s' * (attempts > 1)}"
+                else:
+                    count("download_retries")
+                    time.sleep(max(fault.wait_s, min(backoff * random.uniform(1, 1.25), self.max_wait_s)))
+                    attempts, backoff = attempts + 1, min(backoff * 2, self.max_wait_s)
+                    continue
+                raise DownloadError(f"{shown(url)}: {fault}{ending}", fault.status) from fault.__cause__
+
+    def _attempt(self, slot: Slot, partial: BinaryIO) -> None:
+        try:
+            self._transfer(slot, partial)
+        except CannotResume:
+            _empty(partial)
+            self._transfer(slot, partial)
+        count("bytes_downloaded", partial.tell())
+        slot.publish(partial)
+
+    def _transfer(self, slot: Slot, partial: BinaryIO) -> None:
+        request, known = slot.request, slot.receipt()
+        # With neither a version nor a checksum, two different files could be joined unnoticed.
+        offset = partial.tell() if known.version or request.checksum else 0
+        with self._connection().open(request.url, offset, known.version) as body:
+            if body.offset and known.size not in (None, body.total):
+                raise CannotResume
+            if not body.offset:
+                _empty(partial)
+                slot.record(Receipt(size=body.total, version=body.version))
+            total = request.size if body.total is None else body.total
+            if request.size not in (None, total):
+                raise DownloadError(f"expected {request.size:,} bytes, but the server has {total:,}")
+            self._check_limit(total or 0, partial)
+            for chunk in body.chunks:
+                self._check_limit(partial.tell() + len(chunk), partial)
+                partial.write(chunk)
+                if total is not None and partial.tell() > total:
+                    _empty(partial)
+                    raise DownloadError(f"the server sent more than the expected {total:,} bytes")
+        partial.flush()
+        if total is not None and partial.tell() < total:
+            raise Passing(f"got {partial.tell():,} of {total:,} bytes")
+        if request.checksum and (found := checksum_like(request.checksum, slot.partial)) != request.checksum:
+            if body.offset:
+                raise CannotResume
+            _empty(partial)
+            raise DownloadError(f"expected the checksum {request.checksum}, but the file has {found}")
+
+    def _check_limit(self, size: int, partial: BinaryIO) -> None:
+        if self.max_bytes is not None and size > self.max_bytes:
+            _empty(partial)
+            raise DownloadError(f"the file is larger than max_bytes={self.max_bytes:,}")
+
+
+def _empty(file: BinaryIO) -> None:
+    file.seek(0)
+    file.truncate()
+
+
+def is_count(value: object) -> bool:
+    """Whether `value` is a whole number of 1 or more."""
+    return type(value) is int and value >= 1
+
+
+def _is_time(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
+
+
+def _is_header(pair: tuple[object, object]) -> bool:
+    return all(isinstance(text, str) and text.isascii() and text.isprintable() for text in pair)

@@ -1,0 +1,42 @@
+"""Reading a tar to its very end. `tarfile` alone stops without a word at a cut or damaged header."""
+
+from __future__ import annotations
+
+import tarfile
+import zlib
+from collections.abc import Callable, Iterator
+from typing import IO
+
+
+def tar_files(file: IO[bytes], shown: str, wanted: Callable[[str], bool]) -> Iterator[tuple[str, bytes]]:
+    """The name and bytes of each `wanted` file in a seekable tar, compressed or not. Links are followed."""
+    place = "its start"
+    try:
+        with tarfile.open(fileobj=file, encoding="utf-8", errors="surrogateescape") as tar:
+            for member in tar:
+                place = f"member {member.name!r}"
+                if not member.isdir() and wanted(member.name):
+                    yield member.name, _content(tar, member)
+            place = f"byte {tar.offset:,}"
+            stream = tar.fileobj
+            stream.seek(tar.offset)
+            padding = 0
+            while block := stream.read(1 << 16):
+                if block.strip(b"\0"):
+                    raise tarfile.ReadError("what follows is not a member")
+                padding += len(block)
+            if padding < tarfile.BLOCKSIZE:
+                raise tarfile.ReadError("the end mark is missing")
+    except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
+        reason = "it is not a tar file" if place == "its start" else error
+        raise ValueError(f"{shown} is cut short or damaged at {place}: {reason}") from error
+
+
+def _content(tar: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
+    try:
+        content = tar.extractfile(member)
+    except (KeyError, RecursionError):
+        raise tarfile.ReadError(f"it links to {member.linkname!r}, which is no file in the tar") from None
+    if content is None:
+        raise tarfile.ReadError("it is not a regular file")
+    return content.read()

@@ -1,0 +1,161 @@
+"""One attempt at reading a URL, from an offset, over HTTP or S3."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import time
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from curator_exec_stages._download.request import DownloadError, shown
+from curator_exec_stages._formats.storage import require
+
+if TYPE_CHECKING:
+    import requests
+
+_CHUNK = 1 << 20
+_S3_CHUNK = 16 << 20  # Each is a request of its own.
+_PASSING_STATUSES = frozenset({408, 425, 429, 500, 502, 503, 504})
+
+
+class Passing(DownloadError):
+    """A fault that another attempt may not meet. `wait_s` is how long the server asked us to stay away."""
+
+    wait_s = 0.0
+
+
+class CannotResume(Exception):
+    """The server's answer does not continue the bytes that we have."""
+
+
+@attrs.frozen
+class Body:
+    """A file's bytes from `offset` on. `version` changes when the file does, if the server tells."""
+
+    offset: int
+    total: int | None
+    version: str | None
+    chunks: Iterator[bytes]
+
+
+class Transport:
+    """Keeps connections open between the files of one worker."""
+
+    def __init__(self, headers: Mapping[str, str], stall_s: float, s3_options: Mapping[str, Any]) -> None:
+        self._headers = headers
+        self._stall_s = stall_s
+        self._s3_options = s3_options
+
+    def open(self, url: str, offset: int, version: str | None) -> contextlib.AbstractContextManager[Body]:
+        """The file from `offset` on if it still has `version`, and otherwise from its start."""
+        return (self._open_s3 if url.lower().startswith("s3:") else self._open_http)(url, offset, version)
+
+    def close(self) -> None:
+        if "_session" in vars(self):
+            self._session.close()
+
+    @cached_property
+    def _session(self) -> requests.Session:
+        import requests
+
+        session = requests.Session()
+        # Lengths, ranges and checksums all refer to the bytes as stored, so nothing may be recoded.
+        session.headers.update({"User-Agent": "curator-exec", "Accept-Encoding": "identity", **self._headers})
+        return session
+
+    @contextlib.contextmanager
+    def _open_http(self, url: str, offset: int, version: str | None) -> Iterator[Body]:
+        import requests
+        import urllib3
+
+        headers = {"Range": f"bytes={offset}-"} if offset else {}
+        if offset and version:
+            headers["If-Range"] = version
+        try:
+            with self._session.get(url, headers=headers, stream=True, timeout=self._stall_s) as response:
+                yield _http_body(response, offset, version)
+        except (requests.Timeout, urllib3.exceptions.TimeoutError) as error:
+            raise Passing(f"the server sent nothing for {self._stall_s:g} s") from error
+        except (requests.ConnectionError, urllib3.exceptions.HTTPError) as error:
+            cause = _root_cause(error)
+            kind = DownloadError if "CERTIFICATE_VERIFY_FAILED" in cause else Passing
+            raise kind(f"the connection failed: {cause}") from None
+        except requests.RequestException as error:
+            raise DownloadError(shown(error)) from None
+
+    @contextlib.contextmanager
+    def _open_s3(self, url: str, offset: int, version: str | None) -> Iterator[Body]:
+        require("s3fs", "s3", "a download from s3://")
+        import s3fs
+
+        timeouts = {"connect_timeout": self._stall_s, "read_timeout": self._stall_s}
+        options = {"config_kwargs": timeouts, "use_listings_cache": False, **self._s3_options}
+        with _s3_errors():
+            file = s3fs.S3FileSystem(**options).open(url, "rb", cache_type="none")
+
+        def read() -> bytes:
+            with _s3_errors():
+                return bytes(file.read(_S3_CHUNK))
+
+        with file:
+            current = file.details.get("ETag") or None
+            file.seek(offset if version == current and offset <= file.size else 0)
+            yield Body(file.tell(), file.size, current, iter(read, b""))
+
+
+@contextlib.contextmanager
+def _s3_errors() -> Iterator[None]:
+    from botocore.exceptions import NoCredentialsError
+
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise DownloadError("there is no such object", 404) from error
+    except (PermissionError, NoCredentialsError, TypeError, ValueError) as error:
+        raise DownloadError(f"{error}; check the AWS credentials and storage_options") from error
+    except Exception as error:  # s3fs, botocore and aiohttp share no base class.
+        raise Passing(f"{type(error).__name__}: {error}") from error
+
+
+def _http_body(response: requests.Response, offset: int, version: str | None) -> Body:
+    status, headers = response.status_code, response.headers
+    etag = headers.get("ETag", "")
+    current = etag if etag and not etag.startswith("W/") else headers.get("Last-Modified")
+    # read1 hands over what has arrived, so a broken connection loses none of it.
+    chunks = iter(lambda: response.raw.read1(_CHUNK, decode_content=False), b"")
+    if status == 200:
+        return Body(0, response.raw.length_remaining, current, chunks)
+    if offset and status in (206, 416):
+        span = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", headers.get("Content-Range", ""))
+        if status == 416 or not span or int(span[1]) != offset or (current or version) != version:
+            raise CannotResume
+        return Body(offset, int(span[2]), version, chunks)
+    answer = f"HTTP {status} {response.reason}".strip()
+    if status not in _PASSING_STATUSES:
+        raise DownloadError(answer, status)
+    fault = Passing(answer, status)
+    fault.wait_s = _retry_after(headers.get("Retry-After", "").strip())
+    raise fault
+
+
+def _retry_after(value: str) -> float:
+    from email.utils import mktime_tz, parsedate_tz
+
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
+        return float(value)
+    try:
+        return mktime_tz(date) - time.time() if (date := parsedate_tz(value)) else 0.0
+    except (ValueError, OverflowError):
+        return 0.0
+
+
+def _root_cause(error: BaseException) -> str:
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    if missing := getattr(error, "expected", None):
+        return f"it ended {missing:,} bytes short"
+    return str(error) or type(error).__name__

@@ -1,0 +1,64 @@
+"""Reading a text file of URLs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+
+import attrs
+
+from curator_exec import ProcessingStage, SpecError, count_dropped
+from curator_exec_stages._download.request import DownloadRequest, file_name
+from curator_exec_stages._formats.storage import PathLike, absolute
+
+
+def read_url_list(path: str) -> Iterator[DownloadRequest]:
+    """Each line's URL and optional checksum. Blank lines and lines that start with # are passed over."""
+    if not os.path.isfile(path):
+        raise SpecError(f"{path} is not a file: name a text file with one URL on each line")
+    with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+        for number, line in enumerate(file, 1):
+            words = line.split()
+            if not words or words[0].startswith("#"):
+                continue
+            try:
+                if any(character == "\0" or "\udc80" <= character <= "\udcff" for character in line):
+                    raise SpecError("this is not UTF-8 text: save the file as UTF-8")
+                request = DownloadRequest(words[0])
+                if words[1:]:
+                    request = attrs.evolve(request, checksum=" ".join(words[1:]))
+            except SpecError as error:
+                hint = " (a line is a URL, then maybe a checksum; write a space in a URL as %20)"
+                raise SpecError(f"{path}, line {number}: {error}{hint if words[1:] else ''}") from None
+            yield request
+
+
+def once_each(requests: Iterable[DownloadRequest]) -> Iterator[DownloadRequest]:
+    """One request for each file, with all that its repeats know about it."""
+    unique: dict[str, DownloadRequest] = {}
+    for request in requests:
+        name = file_name(request.url)
+        if first := unique.get(name):
+            for field in ("checksum", "size"):
+                values = {getattr(first, field), getattr(request, field)} - {None}
+                if len(values) > 1:
+                    raise SpecError(f"one URL is listed with two {field}s: {first} and {request}")
+                first = attrs.evolve(first, **{field: next(iter(values), None)})
+            count_dropped("repeated URL")
+        unique[name] = first or request
+    return iter(unique.values())
+
+
+class UrlListReader(ProcessingStage[None, DownloadRequest]):
+    """Yields a `DownloadRequest` for each distinct URL in a UTF-8 file: one a line, then maybe a checksum."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = absolute(path, type(self).__name__)
+
+    def preflight(self) -> None:
+        once_each(read_url_list(self.path))
+
+    def process(self, task: None) -> Iterator[DownloadRequest]:
+        if task is not None:
+            raise SpecError("UrlListReader finds its own input: put it first, and call run() without inputs")
+        yield from once_each(read_url_list(self.path))

@@ -1,0 +1,191 @@
+"""Finding exact and near duplicates among images."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import attrs
+
+from curator_exec import Barrier, CompositeStage, ProcessingStage, SpecError, count
+from curator_exec_stages._formats.output import OutputFolder
+from curator_exec_stages._formats.storage import (
+    Options,
+    PathLike,
+    absolute,
+    atomic_write,
+    checked_options,
+    require,
+)
+from curator_exec_stages._images.hashing import perceptual_hash
+from curator_exec_stages._images.samples import ImageBatch, ImageError, ImageSample, expect_batch
+from curator_exec_stages._images.search import near_duplicates
+
+_FILE = "duplicates.parquet"
+_LARGEST_DISTANCE = 12  # Beyond this, unrelated images match and the search approaches all pairs.
+
+
+class ImageDuplicatesFinder(CompositeStage):
+    """Writes the ids of duplicate images to `duplicates.parquet` in a folder, and returns that file's path.
+
+    Of each set of copies, the one with the most pixels, then the most bytes, stays off the list. An image
+    that cannot be decoded is one of the run's `failures`.
+
+    Args:
+        removal_parquets_dir: The folder, or a URL, to give to `ImageDuplicatesRemovalStage` afterwards.
+        max_distance: How many bits in 64 two perceptual hashes may differ in. None finds equal bytes only.
+        image_field: The extension of the image to compare, where a sample has several.
+        storage_options: Passed to fsspec for a URL.
+    """
+
+    def __init__(
+        self,
+        removal_parquets_dir: PathLike,
+        *,
+        max_distance: int | None = 8,
+        image_field: str | None = None,
+        storage_options: Options = None,
+    ) -> None:
+        owner = type(self).__name__
+        if max_distance is not None and not (
+            type(max_distance) is int and 0 <= max_distance <= _LARGEST_DISTANCE
+        ):
+            raise SpecError(f"{owner}: max_distance={max_distance!r}: use 0 to {_LARGEST_DISTANCE}, or None")
+        if image_field is not None and not (isinstance(image_field, str) and image_field):
+            raise SpecError(f"{owner}: image_field={image_field!r}: use an extension such as 'jpg', or None")
+        self.removal_parquets_dir = absolute(removal_parquets_dir, owner)
+        self.max_distance = max_distance
+        self.image_field = image_field
+        self._options = checked_options(storage_options, owner)
+
+    def decompose(self) -> Sequence[ProcessingStage[Any, Any] | Barrier[Any, Any]]:
+        match = MatchImages(self.removal_parquets_dir, self.max_distance, self._options)
+        return [HashImages(self.image_field), CheckImages(), match]
+
+
+class Fingerprint(NamedTuple):
+    id: str
+    pixels: int
+    size: int
+    digest: bytes
+    perceptual: bytes | None
+
+
+@attrs.frozen
+class Hashes:
+    """The fingerprints of one batch."""
+
+    name: str | None
+    images: tuple[Fingerprint, ...]
+
+    @property
+    def num_rows(self) -> int:
+        return len(self.images)
+
+
+@attrs.frozen
+class Unreadable:
+    """One sample that could not be hashed. As a task of its own, it fails without taking its batch along."""
+
+    problem: str
+
+
+@attrs.define(slots=False, eq=False)
+class HashImages(ProcessingStage[ImageBatch, Hashes | Unreadable]):
+    image_field: str | None
+
+    name = "hash_images"
+
+    def preflight(self) -> None:
+        require("PIL", "images", "ImageDuplicatesFinder")
+
+    def process(self, task: ImageBatch) -> Iterator[Hashes | Unreadable]:
+        expect_batch(task, "ImageDuplicatesFinder")
+        images = []
+        for sample in task:
+            try:
+                images.append(self._fingerprint(sample))
+            except ImageError as error:
+                yield Unreadable(str(error))
+        yield Hashes(task.name, tuple(images))
+
+    def _fingerprint(self, sample: ImageSample) -> Fingerprint:
+        content = sample.image_bytes(self.image_field)
+        try:
+            with sample.open(self.image_field) as image:
+                pixels = image.width * image.height
+                # The hash sees one frame, and animations that start alike may go on differently.
+                animated = getattr(image, "is_animated", False) and image.format != "MPO"
+                perceptual = perceptual_hash(image)
+        except (ImageError, ImportError, MemoryError):
+            raise
+        except Exception as error:  # Pillow's decoders raise many kinds.
+            raise ImageError(f"{sample.origin or sample.id} cannot be decoded: {error}") from error
+        if animated or perceptual is None:
+            count("compared_by_bytes_only")
+            perceptual = None
+        return Fingerprint(sample.id, pixels, len(content), hashlib.sha256(content).digest()[:16], perceptual)
+
+
+class CheckImages(ProcessingStage[Hashes | Unreadable, Hashes]):
+    name = "check_images"
+    on_error = "skip"
+
+    def process(self, task: Hashes | Unreadable) -> Hashes:
+        if isinstance(task, Unreadable):
+            raise ImageError(task.problem)
+        return task
+
+
+@attrs.define(slots=False, eq=False)
+class MatchImages(Barrier[Hashes, str]):
+    folder: str
+    max_distance: int | None
+    _options: Mapping[str, Any] = attrs.field(repr=False)
+
+    name = "match_images"
+
+    def preflight(self) -> None:
+        OutputFolder(self.folder, storage_options=self._options).preflight()
+
+    def regroup(self, tasks: list[Hashes]) -> list[str]:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        _refuse_repeated_ids(tasks)
+        images = sorted((i for task in tasks for i in task.images), key=lambda i: (-i.pixels, -i.size, i.id))
+        rows = [
+            {"id": copy.id, "duplicate_of": kept.id, "distance": apart, "exact": copy.digest == kept.digest}
+            for copy, kept, apart in sorted(self._duplicates(images))
+        ]
+        types = {"id": pa.string(), "duplicate_of": pa.string(), "distance": pa.int32(), "exact": pa.bool_()}
+        path = f"{self.folder}/{_FILE}"
+        with atomic_write(path, self._options) as file:
+            pq.write_table(pa.Table.from_pylist(rows, pa.schema(types)), file)
+        return [path]
+
+    def _duplicates(self, images: list[Fingerprint]) -> Iterator[tuple[Fingerprint, Fingerprint, int]]:
+        """Each image to remove, the one kept in its place, and their distance. Earlier images are kept."""
+        by_bytes: dict[bytes, Fingerprint] = {}
+        hashed, hashes = [], []
+        for image in images:
+            if image.perceptual is not None and self.max_distance is not None:
+                hashed.append(image)
+                hashes.append(image.perceptual)
+            elif (kept := by_bytes.setdefault(image.digest, image)) is not image:
+                yield image, kept, 0
+        for position, nearest, apart in near_duplicates(hashes, self.max_distance or 0):
+            yield hashed[position], hashed[nearest], apart
+
+
+def _refuse_repeated_ids(tasks: list[Hashes]) -> None:
+    homes: dict[str, str | None] = {}
+    for task in tasks:
+        for image in task.images:
+            if image.id in homes:
+                raise ValueError(
+                    f"the id {image.id!r} is in both {homes[image.id]!r} and {task.name!r}, so removing it "
+                    "would remove both images: use ImageReader(..., prefix_ids=True), here and for removal"
+                )
+            homes[image.id] = task.name

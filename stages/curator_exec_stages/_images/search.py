@@ -1,0 +1,82 @@
+"""Finding the hashes that differ in few bits, without comparing all pairs."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from curator_exec_stages._images.hashing import coarse, distance
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+_BITS = 64
+_SORT_COST = 12  # Sorting one hash costs about as much as this many comparisons.
+
+
+def near_duplicates(hashes: Sequence[bytes], max_distance: int) -> Iterator[tuple[int, int, int]]:
+    """(position, position of the nearest kept hash, their distance) for each hash that is not kept.
+
+    A hash is kept unless an earlier, kept one lies within `max_distance`. So a chain of small differences
+    never joins images that are far apart.
+    """
+    import numpy as np
+
+    values = np.fromiter(map(coarse, hashes), np.uint64, len(hashes))
+    distinct, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    pairs = _close_pairs(distinct, max_distance)
+    pairs = np.concatenate([pairs, pairs[:, ::-1]])
+    pairs = pairs[np.argsort(pairs[:, 0])]
+    starts = np.searchsorted(pairs[:, 0], np.arange(len(distinct) + 1))
+    kept: dict[int, list[int]] = {}
+    for position in np.flatnonzero(((sizes > 1) | (np.diff(starts) > 0))[groups]).tolist():
+        group = int(groups[position])
+        around = [group, *pairs[starts[group] : starts[group + 1], 1].tolist()]
+        rivals = ((distance(hashes[position], hashes[k]), k) for g in around for k in kept.get(g, ()))
+        apart, nearest = min(rivals, default=(max_distance + 1, position))
+        if apart <= max_distance:
+            yield position, nearest, apart
+        else:
+            kept.setdefault(group, []).append(position)
+
+
+def _close_pairs(hashes: NDArray[np.uint64], max_distance: int) -> NDArray[np.intp]:
+    """The pairs of positions of all the distinct `hashes` within `max_distance` bits."""
+    import numpy as np
+
+    total = len(hashes)
+    codes = np.empty(0, np.intp)
+    for mask in _masks(total, max_distance) if total > 1 else ():
+        keys = hashes & np.uint64(mask)
+        order = np.argsort(keys)
+        keys, ordered, found = keys[order], hashes[order], [codes]
+        left, gap = np.flatnonzero(keys[1:] == keys[:-1]), 1
+        while len(left):
+            close = left[np.bitwise_count(ordered[left] ^ ordered[left + gap]) <= max_distance]
+            one, other = order[close], order[close + gap]
+            found.append(np.maximum(one, other) * total + np.minimum(one, other))
+            gap += 1
+            left = left[: np.searchsorted(left, total - gap)]
+            left = left[keys[left] == keys[left + gap]]
+        codes = np.unique(np.concatenate(found))
+    return np.column_stack(np.divmod(codes, total or 1))
+
+
+def _masks(total: int, max_distance: int) -> Iterator[int]:
+    """Masks such that any two hashes within `max_distance` bits are equal under at least one.
+
+    Cut into `max_distance + n` blocks, such hashes agree in `n` whole blocks. A larger `n` means more
+    sorts and fewer chance matches.
+    """
+
+    def cost(n: int) -> float:
+        chance = 2 ** (-_BITS * n / (max_distance + n))
+        return float(math.comb(max_distance + n, n) * (_SORT_COST + total / 2 * chance))
+
+    agreeing = min(range(1, 6), key=cost)
+    count = max_distance + agreeing
+    blocks = [sum(1 << bit for bit in range(start, _BITS, count)) for start in range(count)]
+    return map(sum, itertools.combinations(blocks, agreeing))
