@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import json
+import itertools
 import pickle
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from curator_exec import count
 from curator_exec_stages._dedup import keys, minhash, store
+from curator_exec_stages._dedup.labels import labels_of
 from curator_exec_stages._dedup.options import Options
 from curator_exec_stages._dedup.plan import Part, Segment
 from curator_exec_stages._documents import DocumentBatch
@@ -27,12 +27,12 @@ def index_batch(folder: Path, batch: DocumentBatch, options: Options, *, keep_ro
             )
     if blank := sum(not text for text in texts):
         count("rows_without_text", blank)
-    ids = batch.column(options.id_field) if options.removed_path else []
+    labels = labels_of(batch, options.id_field)
     segments = []
     for start in range(0, len(texts), _SEGMENT_ROWS):
-        rows = range(start, min(start + _SEGMENT_ROWS, len(texts)))
-        labels = store.write(folder, "labels", (_label(ids[r], batch.locate(r)) for r in rows)) if ids else ""
-        segments.append(_index_texts(folder, texts[start : rows.stop], options, labels))
+        own_labels = itertools.islice(labels, _SEGMENT_ROWS)
+        label_file = store.write(folder, "labels", own_labels) if options.removed_path else ""
+        segments.append(_index_texts(folder, texts[start : start + _SEGMENT_ROWS], options, label_file))
     has_field = any(text is not None for text in texts) or any(options.text_field in row for row in batch)
     rows_file = store.write(folder, "rows", [pickle.dumps(batch, protocol=5)]) if keep_rows else ""
     return Part(rows_file, tuple(segments), has_field)
@@ -61,7 +61,3 @@ def _index_texts(folder: Path, texts: Sequence[str | None], options: Options, la
         shingles = store.write(folder, "shingles", shingles_by_row(options.ngram))
     key_file = store.write(folder, "keys", keys.slotted(pieces))
     return Segment(len(texts), sum(map(len, pieces)), key_file, shingles, labels)
-
-
-def _label(row_id: Any, place: str) -> bytes:
-    return json.dumps([row_id, place], default=str).encode()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from curator_exec import RunInfo, SpecError, claim_output
 from curator_exec_stages._dedup import store
+from curator_exec_stages._dedup.labels import LabelReader
 from curator_exec_stages._dedup.plan import Match, Plan, RowFiles
 
 _OPENING = b'{"removed_id":'
@@ -62,7 +63,7 @@ def _lines(folder: Path, claims: list[list[str]]) -> Iterator[str]:
     if not claims:
         return
     plan = Plan.load(folder, claims[0][1])
-    encode = json.JSONEncoder(ensure_ascii=False).encode
+    encode, describe = json.JSONEncoder(ensure_ascii=False).encode, LabelReader().read
     with tempfile.TemporaryFile() as scratch, RowFiles(folder, plan, lambda s: s.labels) as labels:
         # For each row, how far back its survivor is. The file is sparse, and need not fit in memory.
         scratch.truncate(8 * plan.starts[-1])
@@ -71,7 +72,7 @@ def _lines(folder: Path, claims: list[list[str]]) -> Iterator[str]:
                 for row, earlier, similarity in json.loads(store.read(folder, name)):
                     kept = earlier - back[earlier]
                     back[row] = row - kept
-                    found = {number: json.loads(labels.read(number)) for number in {row, earlier, kept}}
+                    found = {number: describe(labels.read(number)) for number in {row, earlier, kept}}
                     line = {}
                     for role, number in (("removed", row), ("matched", earlier), ("kept", kept)):
                         line[f"{role}_id"], line[f"{role}_at"] = found[number]

@@ -63,6 +63,11 @@ class _OnWorkers(_Step):
         self._folder.check_shared(worker.node_id)
 
 
+def _refuse_skipping(stage: ProcessingStage[Any, Any], task: str) -> None:
+    if stage.on_error == "skip":
+        raise SpecError(f'on_error="skip": leaving out {task} would let duplicates through')
+
+
 class Index(_OnWorkers, ProcessingStage[DocumentBatch, Part]):
     """Sets each batch aside, with the keys of its rows."""
 
@@ -102,6 +107,9 @@ class IndexReference(_OnWorkers, ProcessingStage[Piece | Part, Part]):
     """Indexes the pieces of the reference set, and lets the batches by."""
 
     suffix = ".index_reference"
+
+    def preflight(self) -> None:
+        _refuse_skipping(self, "a piece of the reference set")
 
     def before_run(self, run: RunInfo) -> None:
         super().before_run(run)
@@ -148,8 +156,7 @@ class Pair(_OnWorkers, ProcessingStage[Partition, Partition]):
     suffix = ".pair"
 
     def preflight(self) -> None:
-        if self.on_error == "skip":
-            raise SpecError('on_error="skip": leaving out a range of keys would let duplicates through')
+        _refuse_skipping(self, "a range of keys")
 
     def process(self, task: Partition) -> Partition:
         from curator_exec_stages._dedup.buckets import pair_blocks
