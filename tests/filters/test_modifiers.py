@@ -23,7 +23,8 @@ def modified(stage, text):
         ("\x93quoted\x94", "“quoted”"),
         ("lone \ud800", "lone \ufffd"),
         ("ﬁne", "fine"),
-        ("salt &amp; pepper", "salt & pepper"),
+        ("salt &amp; pepper &amp;amp; oil", "salt & pepper & oil"),
+        ("&amp;amp;amp;amp;", "&amp;amp;"),
     ],
     ids=ascii,
 )

@@ -23,7 +23,7 @@ _LOCAL_PART = re.compile(rf"[{_LETTER}0-9_][{_LETTER}0-9_.%+'’=-]*\Z")
 _LONGEST_LOCAL_PART = 128
 
 # Six or more digits with little between them: the only places where the slow matcher needs to look.
-_DIGITS = re.compile(r"\d(?:[\W_]{0,4}\d){5,}")
+_DIGITS = re.compile(r"\d(?:[^\w,]{0,4}\d){5,}")
 _CONTEXT = 24  # Room for a country code before the digits, and for an extension after them.
 _LOCAL_NUMBER = re.compile(r"(?!\d\d0-\d\d00)[2-9]\d\d-\d{4}")  # Round numbers, as in 500-1000, are a range.
 _GROUPED_NUMBER = re.compile(r"\(?\d{3}\)?\W{1,3}\d{3}\W{1,3}\d{4}")

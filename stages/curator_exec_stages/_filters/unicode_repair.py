@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import ftfy
 
 # Printable ASCII, and the typographic punctuation that needs a neighbour from outside this set to be a fault.
-_SUSPECT = re.compile(r"[^\t\n -%'-~–—‘’“”•]")
+_SUSPECT = re.compile(r"[^\t\n -~–—‘’“”•]")
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)
@@ -24,7 +24,7 @@ class UnicodeRepair(TextModifier):
 
     Attributes:
         normalization: The Unicode normal form of the result, or None to leave that alone.
-        unescape_html: Turn `&amp;` and the like into characters, unless the text holds a `<`.
+        unescape_html: Turn `&amp;` and the like into characters, two levels deep, unless the text has a `<`.
         uncurl_quotes: Turn typographic quotes into straight ones.
     """
 
@@ -44,7 +44,10 @@ class UnicodeRepair(TextModifier):
     def _modify(self, text: str) -> str:
         import ftfy
 
-        config = _config(self.normalization, self.unescape_html and "<" not in text, self.uncurl_quotes)
+        if self.unescape_html and "&" in text and "<" not in text:
+            # ftfy would repeat this until nothing changes, which takes quadratic time on "&amp;amp;amp;...".
+            text = ftfy.fixes.unescape_html(ftfy.fixes.unescape_html(text))
+        config = _config(self.normalization, self.uncurl_quotes)
         if self.uncurl_quotes:
             return ftfy.fix_text(text, config)
         # ftfy works line by line, slowly, so it is shown only the lines that it could change.
@@ -54,13 +57,13 @@ class UnicodeRepair(TextModifier):
 
 @functools.cache
 def _config(
-    normalization: Literal["NFC", "NFKC", "NFD", "NFKD"] | None, unescape_html: bool, uncurl_quotes: bool
+    normalization: Literal["NFC", "NFKC", "NFD", "NFKD"] | None, uncurl_quotes: bool
 ) -> ftfy.TextFixerConfig:
     import ftfy
 
     return ftfy.TextFixerConfig(
         normalization=normalization,
-        unescape_html=unescape_html,
+        unescape_html=False,
         uncurl_quotes=uncurl_quotes,
         fix_character_width=False,  # Full-width punctuation is correct in Chinese and Japanese.
         explain=False,
