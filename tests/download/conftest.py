@@ -25,6 +25,10 @@ class Handler(BaseHTTPRequestHandler):
             groups = {"all", self.headers.get("X-Node", "all")}
             server.active.update(groups)
             server.peak |= server.active
+            if server.active["all"] >= server.quorum:
+                server.gathered.set()
+        if not server.gathered.wait(60):
+            server.gathered.set()
         # Counting ends before the answer is sent, so a client's next request cannot overlap it.
         server.closing.wait(fault.get("delay", server.delay))
         with server.lock:
@@ -67,6 +71,8 @@ class Server(ThreadingHTTPServer):
         self.files, self.requests, self.delay = {}, [], 0
         self.faults = collections.defaultdict(list)
         self.active, self.peak = collections.Counter(), collections.Counter()
+        # The first answers wait until `quorum` requests are open, so a slow start cannot hide a worker.
+        self.quorum, self.gathered = 1, threading.Event()
         self.lock, self.closing = threading.Lock(), threading.Event()
 
     def add(self, path, body, *faults):

@@ -136,14 +136,16 @@ def _paper(packed: bytes) -> tuple[str, str]:
     preamble, body = max(papers, key=lambda paper: len(paper[1]), default=("", ""))
     if not body:
         raise _Unusable("no LaTeX document")
-    if "\ufffd" in body:
-        count("papers_not_in_utf8")
     return preamble, body
 
 
 def _without_comments(raw: bytes) -> str:
-    text = io.TextIOWrapper(io.BytesIO(raw), encoding="utf-8-sig", errors="replace").read()
-    return _COMMENT.sub(lambda found: found[1] or "", text)
+    try:
+        text = raw.decode("utf-8-sig")
+    except UnicodeDecodeError:  # Common in older papers, and nobody is there to save them again.
+        text = raw.decode("latin-1")
+        count("files_read_as_latin1")
+    return _COMMENT.sub(lambda found: found[1] or "", re.sub(r"\r\n?", "\n", text))
 
 
 def _inlined(name: str, unused: dict[str, str], depth: int = 0) -> str:

@@ -16,6 +16,7 @@ def read_url_list(path: str) -> Iterator[DownloadRequest]:
     """Each line's URL and optional checksum. Blank lines and lines that start with # are passed over."""
     if not os.path.isfile(path):
         raise SpecError(f"{path} is not a file: name a text file with one URL on each line")
+    request = None
     with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
         for number, line in enumerate(file, 1):
             words = line.split()
@@ -31,6 +32,8 @@ def read_url_list(path: str) -> Iterator[DownloadRequest]:
                 hint = " (a line is a URL, then maybe a checksum; write a space in a URL as %20)"
                 raise SpecError(f"{path}, line {number}: {error}{hint if words[1:] else ''}") from None
             yield request
+    if request is None:  # Going on would replace a writer's earlier output with nothing.
+        raise SpecError(f"{path} lists no URL")
 
 
 def once_each(requests: Iterable[DownloadRequest]) -> Iterator[DownloadRequest]:

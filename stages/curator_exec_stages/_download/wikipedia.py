@@ -130,7 +130,8 @@ def _prose(markup: Any, hidden: set[str]) -> Iterator[str]:
             case "Text":
                 yield re.sub(r"'''''|'''|''", "", node.value)
             case "HTMLEntity":
-                yield node.normalize()
+                character = node.normalize()
+                yield str(node) if "\ud800" <= character <= "\udfff" else character
             case "Heading":
                 yield from _prose(node.title, hidden)
             case "ExternalLink":
