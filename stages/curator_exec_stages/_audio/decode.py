@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+from typing import IO
 
 import numpy as np
 import soundfile
@@ -12,39 +14,78 @@ from numpy.typing import NDArray
 from curator_exec_stages._audio.recording import SAMPLE_RATE
 
 _BLOCK_FRAMES = 1 << 20
-# libsndfile reads a WAV or AIFF file that was cut short, and mentions it only in its log.
-_SHORT_DATA = re.compile(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
+_WAV_OR_AIFF_SIZE = re.compile(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
 _UNKNOWN_SIZE = 0x7F000000  # A program that writes to a pipe puts about 2 or 4 GB in the header.
+_RF64_FRAMES = re.compile(r"does not match value from 'ds64' chunk of (\d+)")
+_SPHERE_FRAMES = re.compile(rb"^sample_count -i (\d+)", re.MULTILINE)
+_SPHERE_HEADER = 1024
+_MP3_SLACK = 4 * 1152  # Encoders disagree on whether the frames that they add are counted.
+_LONGEST_TRAILER, _TAG_FOOTERS = 8192, 160
+_UNKNOWN_FRAMES = 2**63 - 1
+_REDO = "save it again, for instance with ffmpeg"
 
 
 def decode(path: str, max_duration_s: float) -> NDArray[np.float32]:
     """The mean of the file's channels, resampled."""
-    try:
-        with open(path, "rb") as raw, soundfile.SoundFile(raw.fileno(), closefd=False) as file:
-            for promised, found in _SHORT_DATA.findall(file.extra_info):
-                if int(found) < int(promised) < _UNKNOWN_SIZE:
-                    raise ValueError(f"{path} is cut short: it holds {found} of {promised} bytes of audio")
-            if (duration := file.frames / file.samplerate) > max_duration_s:
-                raise ValueError(
-                    f"{path} lasts {duration:.0f} s by its header, over max_duration_s={max_duration_s:g}"
-                )
-            samples = _resample(file)
-    except soundfile.LibsndfileError as error:
-        hint = (
-            " If it is shorten-compressed, convert it with sph2pipe." if path.lower().endswith(".sph") else ""
-        )
-        raise ValueError(f"{path} cannot be read as audio: {error.error_string}{hint}") from None
+    with open(path, "rb", buffering=0) as raw:
+        header = raw.read(_SPHERE_HEADER)
+        raw.seek(0)
+        if header.startswith(b"NIST_1A") and b"shorten" in header:
+            raise ValueError(f"{path} is compressed with shorten: convert it with `sph2pipe -f wav`")
+        try:
+            with soundfile.SoundFile(raw.fileno(), closefd=False) as file:
+                if file.frames == _UNKNOWN_FRAMES:
+                    raise ValueError(f"{path} does not state its length, as if written to a pipe: {_REDO}")
+                if (duration := file.frames / file.samplerate) > max_duration_s:
+                    raise ValueError(
+                        f"{path} lasts {duration:.0f} s by its header, over max_duration_s={max_duration_s:g}"
+                    )
+                samples, frames = _resample(file)
+                end = f"{frames / file.samplerate:g} s"
+                if _is_cut_short(file, header, frames):
+                    raise ValueError(f"{path} is cut short: it breaks off at {end}")
+                if (file.format == "MP3" or not frames) and _has_audio_left(raw):
+                    raise ValueError(f"{path} holds more than the {end} that its header gives: {_REDO}")
+        except soundfile.LibsndfileError as error:
+            raise ValueError(f"{path} cannot be read as audio: {error.error_string}") from None
     if not np.isfinite(samples).all():
         raise ValueError(f"{path} holds samples that are NaN or infinite")
     return samples
 
 
-def _resample(file: soundfile.SoundFile) -> NDArray[np.float32]:
+def _is_cut_short(file: soundfile.SoundFile, header: bytes, frames: int) -> bool:
+    """libsndfile reads what there is of such a file, and mentions the rest in its log at most."""
+    log = file.extra_info
+    match file.format:
+        case "NIST":
+            return any(frames < int(promised) for promised in _SPHERE_FRAMES.findall(header))
+        case "RF64":
+            return any(frames < int(promised) for promised in _RF64_FRAMES.findall(log))
+        case "OGG":
+            return "lacks an end-of-stream bit" in log and "Junk after the last page" in log
+        case "MP3":  # At a constant bit rate the length may be only a guess from the file's size.
+            return ": constant" not in log and bool(frames < file.frames - _MP3_SLACK)
+    sizes = _WAV_OR_AIFF_SIZE.findall(log)
+    return frames < file.frames or any(int(found) < int(said) < _UNKNOWN_SIZE for said, found in sizes)
+
+
+def _has_audio_left(raw: IO[bytes]) -> bool:
+    """libsndfile stops at the stated length, which is too short in joined MP3s and unfinished recordings."""
+    read, size = raw.tell(), raw.seek(0, os.SEEK_END)
+    if size - read < _LONGEST_TRAILER:
+        return False
+    raw.seek(-_TAG_FOOTERS, os.SEEK_END)
+    return b"APETAGEX" not in raw.read()  # Such a tag may hold a picture.
+
+
+def _resample(file: soundfile.SoundFile) -> tuple[NDArray[np.float32], int]:
+    """The samples, and how many frames they came from."""
     stream = soxr.ResampleStream(file.samplerate, SAMPLE_RATE, 1, dtype="float32")
-    parts = []
+    parts, frames = [], 0
     while True:
         block = file.read(_BLOCK_FRAMES, dtype="float32", always_2d=True).mean(axis=1)
+        frames += len(block)
         last = len(block) < _BLOCK_FRAMES
         parts.append(block if file.samplerate == SAMPLE_RATE else stream.resample_chunk(block, last=last))
         if last:
-            return np.concatenate(parts)
+            return np.concatenate(parts), frames

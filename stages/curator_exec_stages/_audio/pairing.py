@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from curator_exec_stages._audio.recording import Recording, file_id
 from curator_exec_stages._formats.listing import InputFile, some
 
 EXTENSIONS = (".rttm", ".uem", ".cha")
+_MOST_PROBLEMS = 20
 
 
 class _Entry(NamedTuple):
@@ -67,11 +69,13 @@ def pair(audio: Sequence[InputFile], files: Sequence[InputFile]) -> tuple[list[R
     turns: dict[str, list[_Entry]] = collections.defaultdict(list)
     spans: dict[str, list[_Entry]] = collections.defaultdict(list)
     recordings, untimed, wanted = [], 0, set(namesakes)
-    try:
-        for file in files:
+    problems: list[str] = []
+    for file in files:
+        with _noted(problems):
             for key, entry in _entries(file, wanted):
                 (spans if file.path.lower().endswith(".uem") else turns)[key].append(entry)
-        for file in audio:
+    for file in audio:
+        with _noted(problems):
             key = file_id(file.path)
             reference, scored = (_choose(file, namesakes[key], found[key]) for found in (turns, spans))
             untimed += reference.untimed if reference else 0
@@ -84,6 +88,15 @@ def pair(audio: Sequence[InputFile], files: Sequence[InputFile]) -> tuple[list[R
                     scored_spans=scored.items if scored else None,
                 )
             )
-    except (OSError, ValueError) as error:
-        raise SpecError(str(error)) from None
+    if problems:
+        rest = len(problems) - _MOST_PROBLEMS
+        raise SpecError(*problems[:_MOST_PROBLEMS], *([f"and {rest} more"] if rest > 0 else []))
     return recordings, untimed
+
+
+@contextlib.contextmanager
+def _noted(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        problems.append(str(error))

@@ -75,8 +75,9 @@ class AudioReader(CompositeStage):
             raise SpecError(f"{some(self.path)} names references only: add the recordings")
         recordings, untimed = pairing.pair(audio, files)
         if self.references and all(recording.reference is None for recording in recordings):
+            ids = some(recording.file_id for recording in recordings)
             raise SpecError(
-                f"no reference in {some(self.references)} names any of {some(r.file_id for r in recordings)}: "
+                f"no reference in {some(self.references)} names any of {ids}: "
                 "an RTTM file id or a CHAT file name must match an audio file name, less the extension"
             )
         listing = Listing(self.path + (self.references or ()), (*audio, *files), everything.skipped)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
@@ -27,7 +28,8 @@ class SpeakerTurn(NamedTuple):
 
 def as_field(text: str) -> str:
     """`text` as one field of an RTTM line, which cannot hold white space."""
-    return re.sub(r"\s+", "_", text.strip())
+    # A file name from macOS spells an accented letter as two characters; an editor writes it as one.
+    return re.sub(r"\s+", "_", unicodedata.normalize("NFC", text.strip()))
 
 
 def file_id(path: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from curator_exec_stages._audio.recording import Span, SpeakerTurn
+from curator_exec_stages._audio.recording import Span, SpeakerTurn, as_field
 
 # NIST's other kinds of RTTM line. They say nothing about who speaks when.
 _OTHER_RTTM_TYPES = {
@@ -16,6 +16,7 @@ _OTHER_RTTM_TYPES = {
     *("FILLER", "EDIT", "IP", "SU", "CB", "A/P"),
 }
 _SECONDS = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_CONFIDENCE = re.compile(rf"<NA>|NA|[-+]?{_SECONDS.pattern}", re.IGNORECASE)
 _BULLET = "\x15"
 # 1200_3400, or as older transcripts have it, %snd:"4065"_1200_3400. A final dash means "skip the pause".
 _BULLET_TIMES = re.compile(r'(?:%(?:snd|mov):"[^"]*"_)?(\d{1,12})_(\d{1,12})-?')
@@ -72,8 +73,14 @@ def read_rttm(path: Path) -> dict[str, list[SpeakerTurn]]:
             )
         if fields[7] == "<NA>":
             raise ValueError(f"{place}: the eighth field should name the speaker, but is <NA>")
+        if not _CONFIDENCE.fullmatch(fields[8]):
+            raise ValueError(
+                f"{place}: the ninth field is {fields[8][:40]!r}, not a confidence or <NA>; "
+                "names cannot hold spaces"
+            )
         start, duration = _seconds(place, "start", fields[3]), _seconds(place, "duration", fields[4])
-        turns.setdefault(fields[1], []).append(SpeakerTurn(start, round(start + duration, 6), fields[7]))
+        turn = SpeakerTurn(start, round(start + duration, 6), fields[7])
+        turns.setdefault(as_field(fields[1]), []).append(turn)
     return turns
 
 
@@ -86,7 +93,7 @@ def read_uem(path: Path) -> dict[str, list[Span]]:
         start, end = _seconds(place, "start", fields[2]), _seconds(place, "end", fields[3])
         if end < start:
             raise ValueError(f"{place}: the end, {fields[3]}, is before the start, {fields[2]}")
-        spans.setdefault(fields[0], []).append((start, end))
+        spans.setdefault(as_field(fields[0]), []).append((start, end))
     return spans
 
 
