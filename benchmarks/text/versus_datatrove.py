@@ -2,8 +2,8 @@
 
     python benchmarks/text/versus_datatrove.py FOLDER_OF_JSONL
 
-datatrove runs in an environment of its own, which is built on the first run. Exits with 1 if a step that has
-the target of 10 times datatrove's speed misses it.
+datatrove runs in an environment of its own, which is built on the first run. Exits with 1 if any step is
+less than 10 times as fast as datatrove's.
 """
 
 import argparse
@@ -22,9 +22,11 @@ import curator_exec_stages as stages
 from curator_exec import CuratorError
 from curator_exec_stages import DocumentBatch
 from curator_exec_stages._dedup.minhash import signatures
+from curator_exec_stages._filters.c4 import _SENTENCE_BREAK
+from curator_exec_stages._filters.gopher_repetition import _MARKS
 
 HERE = Path(__file__).resolve().parent
-PEER = ["datatrove==0.10.1", "spacy", "xxhash<4", "nltk", "regex", "tokenizers"]
+PEER = ["datatrove==0.10.1", "spacy", "xxhash<4", "regex", "tokenizers"]
 TARGET = 10
 BATCH_ROWS = 500
 MINHASH = "MinHash signatures"
@@ -68,10 +70,22 @@ def peer_python(folder: Path) -> Path:
     return python
 
 
-def run_peer(python: Path, texts: list[str]) -> Any:
+def our_verdicts(stage: Any, texts: list[str]) -> list[tuple[str | None, str | None]]:
+    """For each text: the reason for which `stage` drops it, and the text that it keeps if it rewrites any."""
+    judged, reasons = stage._judge(DocumentBatch({"text": text} for text in texts), texts, None)
+    rewrites = isinstance(stage, stages.C4Filter)
+    return [
+        (reason, text if rewrites and reason is None else None)
+        for reason, text in zip(reasons, judged.column("text"), strict=True)
+    ]
+
+
+def run_peer(python: Path, texts: list[str], verdicts: Any) -> Any:
+    """datatrove's times and verdicts. It gets our verdicts and splitting rules, to find why they differ."""
+    job = {"texts": texts, "verdicts": verdicts, "marks": _MARKS, "sentence_break": _SENTENCE_BREAK.pattern}
     with tempfile.TemporaryDirectory() as scratch:
-        source, target = Path(scratch, "texts.json"), Path(scratch, "results.json")
-        source.write_text(json.dumps(texts))
+        source, target = Path(scratch, "job.json"), Path(scratch, "results.json")
+        source.write_text(json.dumps(job))
         subprocess.run([python, HERE / "datatrove_side.py", source, target], check=True)
         return json.loads(target.read_bytes())
 
@@ -109,35 +123,23 @@ def report_speed(texts: list[str], peer: Any) -> bool:
     return min(ratios) >= TARGET
 
 
-def report_agreement(texts: list[str], peer: Any) -> None:
+def report_agreement(verdicts: Any, peer: Any) -> None:
     """Print how often both keep or both drop a text, then each kind of disagreement."""
-    batch = DocumentBatch({"text": text} for text in texts)
-    kinds: Counter[tuple[str, str, str]] = Counter()
-    print("\n| Filter | We keep | datatrove keeps | Same verdict | Leaving out white space |")
-    print("|---|--:|--:|--:|--:|")
-    for name, stage in FILTERS.items():
-        judged, reasons = stage._judge(batch, batch.column("text"), None)
-        verdicts, kept_if_trimmed = peer[name]["verdicts"], set(peer[name]["kept_if_trimmed"])
-        same = white_space = 0
-        for row, (ours, text, (theirs, their_text)) in enumerate(
-            zip(reasons, judged.column("text"), verdicts, strict=True)
-        ):
-            if (ours is None) == (theirs is None):
-                same += 1
-                if ours is None and text != their_text:
-                    kinds[name, "keeps", "keeps, with other text"] += 1
-            elif row in kept_if_trimmed:
-                white_space += 1
-                kinds[name, "keeps", f"{theirs}, but keeps once lines are trimmed"] += 1
-            else:
-                kinds[name, ours or "keeps", theirs or "keeps"] += 1
-        kept = f"{reasons.count(None):,} | {sum(reason is None for reason, _ in verdicts):,}"
-        print(
-            f"| {name} | {kept} | {same / len(texts):.1%} | {same / max(len(texts) - white_space, 1):.1%} |"
-        )
-    print("\n| Filter | curator-exec | datatrove | Texts |\n|---|---|---|--:|")
-    for (name, ours, theirs), number in sorted(kinds.items(), key=lambda kind: (kind[0][0], -kind[1])):
-        print(f"| {name} | {ours} | {theirs} | {number} |")
+    kinds: Counter[tuple[str, str, str, str]] = Counter()
+    print("\n| Filter | We keep | datatrove keeps | Same verdict |\n|---|--:|--:|--:|")
+    for name in FILTERS:
+        ours, theirs = [reason for reason, _ in verdicts[name]], peer[name]["reasons"]
+        same = 0
+        for our_reason, their_reason, cause in zip(ours, theirs, peer[name]["causes"], strict=True):
+            alike = (our_reason is None) == (their_reason is None)
+            same += alike
+            if cause:
+                kept = "keeps other text" if alike else "keeps"
+                kinds[name, cause, our_reason or "keeps", their_reason or kept] += 1
+        print(f"| {name} | {ours.count(None):,} | {theirs.count(None):,} | {same / len(ours):.1%} |")
+    print("\n| Filter | Cause | curator-exec | datatrove | Texts |\n|---|---|---|---|--:|")
+    for kind, number in sorted(kinds.items()):
+        print(f"| {' | '.join(kind)} | {number} |")
 
 
 def main() -> int:
@@ -152,9 +154,10 @@ def main() -> int:
     arguments = parser.parse_args()
     if not (texts := read_texts(arguments.folder)):
         parser.error(f"{arguments.folder} holds no .jsonl file with text in the field 'text'")
-    peer = run_peer(peer_python(arguments.env.absolute()), texts)
+    verdicts = {name: our_verdicts(stage, texts) for name, stage in FILTERS.items()}
+    peer = run_peer(peer_python(arguments.env.absolute()), texts, verdicts)
     fast_enough = report_speed(texts, peer)
-    report_agreement(texts, peer)
+    report_agreement(verdicts, peer)
     print(f"\nThe target of {TARGET}x on every step is {'met' if fast_enough else 'MISSED'}.")
     return 0 if fast_enough else 1
 

@@ -20,6 +20,7 @@ def modified(stage, text):
         ("cafe\u0301", "café"),
         ("\ufeffa\x00b\x1b[31mc", "abc"),
         ("one\r\ntwo\rthree\u2028four", "one\ntwo\nthree\nfour"),
+        ("one\r\r\ntwo", "one\n\ntwo"),
         ("\x93quoted\x94", "“quoted”"),
         ("lone \ud800", "lone \ufffd"),
         ("ﬁne", "fine"),
@@ -46,11 +47,24 @@ def test_unicode_repair_options():
 
 def test_unicode_repair_skips_only_lines_that_ftfy_would_not_change():
     rng = random.Random(5)
-    pieces = [*"ab –—‘’“”•\n\n\té…", "\r\n", "Ã©", "â€™", "&amp;", "\x00", "Ã "]
+    pieces = [*"ab –—‘’“”•\n\n\té…", "\r\n", "\r", "Ã©", "â€™", "&amp;", "\x00", "Ã "]
     for _ in range(1500):
         text = "".join(rng.choices(pieces, k=rng.randint(0, 8)))
-        expected = ftfy.fix_text(text, uncurl_quotes=False, fix_character_width=False)
+        plain = text.replace("\r\n", "\n").replace("\r", "\n")
+        expected = ftfy.fix_text(plain, uncurl_quotes=False, fix_character_width=False)
         assert modified(UnicodeRepair(), text) == expected
+
+
+def test_unicode_repair_cuts_a_long_line_between_words():
+    for shift in range(22):
+        text = "x" * shift + " voilÃ\xa0 the cafÃ© too" * 600
+        assert modified(UnicodeRepair(), text) == "x" * shift + " voilà the café too" * 600
+
+
+def test_unicode_repair_never_hands_ftfy_an_unbounded_run_of_marks(monkeypatch):
+    seen, text = [], "\u0301\u0316" * 50_000
+    monkeypatch.setattr(ftfy, "fix_text", lambda piece, config: seen.append(len(piece)) or piece)
+    assert (modified(UnicodeRepair(), text), max(seen)) == (text, 10_000)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +76,7 @@ def test_unicode_repair_skips_only_lines_that_ftfy_would_not_change():
         ("jürgen@bücher.example", "<EMAIL>"),
         ("иван@пример.example", "<EMAIL>"),
         ("请联系li@example.org获取", "请联系<EMAIL>获取"),
-        ("Follow @example.org, 3@4.50, root@localhost, pkg@1.2.3", None),
+        ("Follow @example.org, 3@4.50, root@localhost, pkg@1.2.3, logo@2x.png", None),
     ],
 )
 def test_email_redaction(text, redacted):
@@ -107,8 +121,12 @@ def test_other_numbers_are_not_phone_numbers(text):
     assert modified(PhoneRedactor(), text) == text
 
 
-def test_national_numbers_follow_the_region():
-    assert modified(PhoneRedactor(region="GB"), "Ring 020 7946 0958.") == "Ring <PHONE>."
+@pytest.mark.parametrize(
+    ("region", "number"), [("GB", "020 7946 0958"), ("DE", "030 23125042"), ("IN", "81234-56789")]
+)
+def test_national_numbers_follow_the_region(region, number):
+    text = f"From 2013-2014 (1999/2000), ring {number}."
+    assert modified(PhoneRedactor(region=region), text) == text.replace(number, "<PHONE>")
 
 
 def test_phone_numbers_are_found_at_any_distance_from_other_digits():

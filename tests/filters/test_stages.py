@@ -168,7 +168,7 @@ def test_the_rule_filters_load_no_optional_library():
 import sys, curator_exec_stages as s
 for f in s.GopherQualityFilter(), s.GopherRepetitionFilter(), s.C4Filter(), s.FineWebFilter(), s.WordCountFilter(1):
     f.process(s.DocumentBatch([{"text": "some words"}]))
-print(sorted(sys.modules.keys() & {"ftfy", "pycld2", "phonenumbers", "numpy", "pyarrow"}))
+print(sorted(sys.modules.keys() & {"ftfy", "pycld2", "phonenumbers", "pyarrow"}))
 """  # noqa: E501
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 
@@ -210,7 +210,7 @@ def test_language_filter():
 
 
 def test_language_labels_are_iso_codes():
-    stage = LanguageFilter(None, language_field="lang", score_field="share", on_missing="keep")
+    stage = LanguageFilter(None, language_field="lang", score_field="share")
     hebrew, chinese = "המעבורת יוצאת מהנמל בכל שעה", "渡輪每小時從港口出發，航程大約二十分鐘。"
     labelled = stage.process(batch(GERMAN, hebrew, chinese, "", None))
     assert labelled.column("lang") == ["de", "he", "zh", "und", None]

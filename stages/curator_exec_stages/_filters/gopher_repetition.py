@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from curator_exec_stages._filters import options
 from curator_exec_stages._filters.base import RuleFilter
 from curator_exec_stages._filters.measures import above, filled, repeats
 
-Gram = tuple[str, ...]
 _PARAGRAPH_BREAK = re.compile(r"\n\s*\n")
 _MARKS = ',.;:!?()[]"“”-–—/…'
 
@@ -72,56 +69,24 @@ class GopherRepetitionFilter(RuleFilter):
         return self._ngram_reason(text)
 
     def _ngram_reason(self, text: str) -> str | None:
+        from curator_exec_stages._filters.ngrams import recurring  # Only this filter pays for loading NumPy.
+
         top, duplicate = self.max_top_ngram_chars or {}, self.max_duplicate_ngram_chars or {}
-        for n, starts, grams in _recurring(_tokens(text), max([0, *top, *duplicate])):
-            if n in top and above(_top_chars(grams), len(text), top[n]):
+        last_top, strictest = max(top, default=0), min(duplicate.values(), default=None)
+        for grams in recurring(_tokens(text), max([last_top, *duplicate])):
+            n = grams.n
+            if n in top and above(grams.top_chars(), len(text), top[n]):
                 return f"top_{n}_gram"
-            if n in duplicate and above(_duplicate_chars(starts, grams), len(text), duplicate[n]):
+            if n >= last_top and not above(grams.covered_chars(), len(text), strictest):
+                break
+            if n in duplicate and above(grams.duplicate_chars(), len(text), duplicate[n]):
                 return f"duplicate_{n}_grams"
         return None
 
 
-def _tokens(text: str) -> Gram:
+def _tokens(text: str) -> list[str]:
     """Words and punctuation marks."""
     for mark in _MARKS:
-        text = text.replace(mark, f" {mark} ")
-    return tuple(text.split())
-
-
-def _recurring(tokens: Gram, longest: int) -> Iterator[tuple[int, list[int], list[Gram]]]:
-    """For n from 2 to `longest`: n, and the start and value of every n-gram that occurs more than once.
-
-    An n-gram can recur only where the two (n-1)-grams inside it do, so in prose little is left after n=3.
-    """
-    starts = list(range(len(tokens) - 1))
-    grams: list[Gram] = list(itertools.pairwise(tokens))
-    for n in range(2, longest + 1):
-        occurrences = Counter(grams)
-        if len(occurrences) == len(grams):
-            return
-        recurs = [occurrences[gram] > 1 for gram in grams]
-        starts = list(itertools.compress(starts, recurs))
-        yield n, starts, list(itertools.compress(grams, recurs))
-        starts = [start for start, following in itertools.pairwise(starts) if following == start + 1]
-        grams = [tokens[start : start + n + 1] for start in starts]
-
-
-def _top_chars(grams: list[Gram]) -> int:
-    """The characters in all occurrences of the most frequent n-gram; of several, the longest."""
-    occurrences = Counter(grams)
-    most = max(occurrences.values())
-    return most * max(len(" ".join(gram)) for gram, times in occurrences.items() if times == most)
-
-
-def _duplicate_chars(starts: list[int], grams: list[Gram]) -> int:
-    """The characters in n-grams that repeat an earlier one, from left to right and without overlap."""
-    seen: set[Gram] = set()
-    characters = free_from = 0
-    for start, gram in zip(starts, grams, strict=True):
-        if start < free_from:
-            continue
-        if gram in seen:
-            characters += len("".join(gram))
-            free_from = start + len(gram)
-        seen.add(gram)
-    return characters
+        if mark in text:
+            text = text.replace(mark, f" {mark} ")
+    return text.split()

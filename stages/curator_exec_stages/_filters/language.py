@@ -25,7 +25,7 @@ class LanguageFilter(TextFilter):
     """Keeps texts whose main language is one of `languages`.
 
     Attributes:
-        languages: ISO 639 codes, or one such code. None keeps every language, to label rows only.
+        languages: ISO 639 codes, or one such code. None keeps every row, to label them only.
         min_score: The least share of a text that must be in its main language.
         language_field: If given, the field that gets the main language's code; "und" when there is none.
         score_field: If given, the field that gets its share.
@@ -76,12 +76,12 @@ class LanguageFilter(TextFilter):
         for position, field in enumerate((self.language_field, self.score_field)):
             if field:
                 batch = batch.with_column(field, [pair and pair[position] for pair in found])
+        if self.languages is None:
+            return batch, [None] * len(found)
         return batch, [self._reason(*pair) if pair else missing for pair in found]
 
     def _reason(self, language: str, score: float) -> str | None:
-        if self.languages is None:
-            return None
-        if language not in self.languages:
+        if language not in (self.languages or ()):
             return "unknown_language" if language == _UNKNOWN else "other_language"
         return "low_score" if language != _UNKNOWN and score < (self.min_score or 0) else None
 
@@ -93,11 +93,8 @@ def _identify(text: str) -> tuple[str, float]:
     sample = text[:_SAMPLE_CHARS]
     try:
         found = pycld2.detect(sample, isPlainText=True, bestEffort=True)
-    except (
-        pycld2.error,
-        ValueError,
-        TypeError,
-    ):  # Rare, and cleaning every text first would halve the speed.
+    except (pycld2.error, ValueError, TypeError):
+        # Rare, and cleaning every text first would halve the speed.
         found = pycld2.detect(_REJECTED.sub(" ", sample), isPlainText=True, bestEffort=True)
     shares: dict[str, int] = {}
     for _name, code, percent, _score in found[2]:

@@ -17,7 +17,8 @@ Span = tuple[int, int]
 # Chinese, Japanese, Thai and Korean run into an address without a space, so only alphabets count as its part.
 _LETTER = r"A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u02af\u0300-\u052f\u1e00-\u1fff"
 _AT_DOMAIN = re.compile(
-    rf"@(?:[{_LETTER}0-9][{_LETTER}0-9-]{{0,62}}\.){{1,16}}(?:xn--[a-z0-9-]{{1,59}}|[{_LETTER}]{{2,63}})"
+    r"@(?!\dx\.(?:png|jpe?g|gif|webp|svg)\b)"  # As in logo@2x.png.
+    rf"(?:[{_LETTER}0-9][{_LETTER}0-9-]{{0,62}}\.){{1,16}}(?:xn--[a-z0-9-]{{1,59}}|[{_LETTER}]{{2,63}})"
 )
 _LOCAL_PART = re.compile(rf"[{_LETTER}0-9_][{_LETTER}0-9_.%+'’=-]*\Z")
 _LONGEST_LOCAL_PART = 128
@@ -27,9 +28,9 @@ _DIGITS = re.compile(r"\d(?:[^\w,]{0,4}\d){5,}")
 _CONTEXT = 24  # Room for a country code before the digits, and for an extension after them.
 _LOCAL_NUMBER = re.compile(r"(?!\d\d0-\d\d00)[2-9]\d\d-\d{4}")  # Round numbers, as in 500-1000, are a range.
 _GROUPED_NUMBER = re.compile(r"\(?\d{3}\)?\W{1,3}\d{3}\W{1,3}\d{4}")
-_NOT_A_NUMBER = re.compile(
-    r"\d+\.\d+|\d{1,3}(?:\.\d{1,3}){3}|\d{5}-\d{4,5}"
-)  # Decimals, IP addresses, ranges.
+# Decimals, IP addresses and spans of years.
+_NOT_A_NUMBER = re.compile(r"\d+\.\d+|\d{1,3}(?:\.\d{1,3}){3}|\(?(?:1[89]|20)\d\d\W{1,3}(?:1[89]|20)\d\d\)?")
+_ZIP_CODE_OR_RANGE = re.compile(r"\d{5}-\d{4,5}")  # Outside North America, phone numbers look like this too.
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)
@@ -102,6 +103,8 @@ class PhoneRedactor(_Redactor):
             for match in matches:
                 first, last, written = start + match.start, start + match.end, match.raw_string
                 if _NOT_A_NUMBER.fullmatch(written) or _inside_a_word(text, first, last):
+                    continue
+                if match.number.country_code == 1 and _ZIP_CODE_OR_RANGE.fullmatch(written):
                     continue
                 # A number that no one can have is taken only if it is laid out as a phone number.
                 if (

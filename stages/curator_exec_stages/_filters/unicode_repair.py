@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 # Printable ASCII, and the typographic punctuation that needs a neighbour from outside this set to be a fault.
 _SUSPECT = re.compile(r"[^\t\n -~–—‘’“”•]")
+_LONGEST_PIECE = 10_000
+_TO_LAST_WORD = re.compile(r".*[!-~] (?=\w)")  # A space after any other character may be part of mojibake.
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)
@@ -48,11 +50,27 @@ class UnicodeRepair(TextModifier):
             # ftfy would repeat this until nothing changes, which takes quadratic time on "&amp;amp;amp;...".
             text = ftfy.fixes.unescape_html(ftfy.fixes.unescape_html(text))
         config = _config(self.normalization, self.uncurl_quotes)
-        if self.uncurl_quotes:
-            return ftfy.fix_text(text, config)
         # ftfy works line by line, slowly, so it is shown only the lines that it could change.
-        lines = text.replace("\r\n", "\n").split("\n")
-        return "\n".join(ftfy.fix_text(line, config) if _SUSPECT.search(line) else line for line in lines)
+        return "".join(
+            ftfy.fix_text(piece, config) if self.uncurl_quotes or _SUSPECT.search(piece) else piece
+            for piece in _pieces(text.replace("\r\n", "\n").replace("\r", "\n"))
+        )
+
+
+def _pieces(text: str) -> Iterator[str]:
+    """The lines with their ends. A long one is cut, after a word if it can be.
+
+    Unicode normalization takes quadratic time on a run of combining marks.
+    """
+    start = 0
+    while start < len(text):
+        limit = start + _LONGEST_PIECE
+        end = text.find("\n", start, limit) + 1
+        if not end:
+            word = _TO_LAST_WORD.match(text, start, limit) if limit < len(text) else None
+            end = word.end() if word else limit
+        yield text[start:end]
+        start = end
 
 
 @functools.cache
