@@ -11,6 +11,8 @@ from curator_exec._authoring.context import (
 )
 from curator_exec._authoring.function import stage
 from curator_exec._authoring.stage import Barrier, CompositeStage, ProcessingStage
+from curator_exec._reporting.result import Failure, RunResult, StageStats
+from curator_exec._surface.pipeline import Pipeline, Stream
 from curator_exec._values.errors import (
     BackendError,
     CapacityError,
@@ -27,13 +29,18 @@ __all__ = [
     "CapacityError",
     "CompositeStage",
     "CuratorError",
+    "Failure",
     "NodeInfo",
+    "Pipeline",
     "Placement",
     "ProcessingStage",
     "Resources",
     "RunInfo",
+    "RunResult",
     "SpecError",
     "StageError",
+    "StageStats",
+    "Stream",
     "UnsupportedError",
     "WorkerInfo",
     "claim_output",

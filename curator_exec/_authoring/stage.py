@@ -46,8 +46,9 @@ class Stage(metaclass=_CheckedOnConstruction):
         By default: the stage's public fields, less the settings that only say how it runs.
         """
         names: Iterable[str] = vars(self)
-        if attrs.has(type(self)):
-            names = [field.name for field in attrs.fields(type(self)) if field.init]
+        cls: type = type(self)
+        if attrs.has(cls):
+            names = [field.name for field in attrs.fields(cls) if field.init]
         elif dataclasses.is_dataclass(self):
             names = [field.name for field in dataclasses.fields(self) if field.init]
         return {n: getattr(self, n) for n in names if not n.startswith("_") and n not in rules.FIELDS}

@@ -1,0 +1,60 @@
+"""Finds backends by name, and refuses what the chosen one cannot do."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from importlib import metadata
+
+from curator_exec._planning.backend import Backend, Plan
+from curator_exec._spec.spec import PipelineSpec
+from curator_exec._values.cluster import Cluster
+from curator_exec._values.errors import BackendError, SpecError, UnsupportedError, suggest
+
+DEFAULT_BACKEND = "ray_data"
+_GROUP = "curator_exec.backends"
+
+
+def backend_names() -> list[str]:
+    """The names of all registered backends."""
+    return sorted(metadata.entry_points(group=_GROUP).names)
+
+
+def find_backend(choice: str | Backend | None, fallback: str | Backend | None = None) -> Backend:
+    """The backend chosen by `choice`, `CURATOR_EXEC_BACKEND`, `fallback` or the default, in that order."""
+    choice = choice or os.environ.get("CURATOR_EXEC_BACKEND") or fallback or DEFAULT_BACKEND
+    if isinstance(choice, Backend):
+        return choice
+    if not isinstance(choice, str):
+        raise SpecError(f"backend={choice!r}: use a backend's name or an instance of a Backend")
+    entries = metadata.entry_points(group=_GROUP)
+    if choice not in entries.names:
+        raise SpecError(f"there is no backend {choice!r}. {suggest(choice, entries.names)}")
+    try:
+        backend = entries[choice].load()()
+    except Exception as error:
+        raise BackendError(f"the backend {choice!r} could not be loaded: {error!r}") from error
+    if not isinstance(backend, Backend):
+        raise BackendError(f"the entry point {choice!r} names no subclass of curator_exec.backend.Backend")
+    return backend
+
+
+def refuse_unsupported(backend: Backend, plan: Plan, spec: PipelineSpec, cluster: Cluster) -> None:
+    """Raise `UnsupportedError` if `plan` cannot honour a setting, and name the backends that can."""
+    problems = [
+        f"stage {step.name!r}: the backend {backend.name!r} does not support {note.setting}: {note.text}"
+        for step, planned in zip(spec.steps, plan.steps, strict=True)
+        for note in planned.notes
+        if note.kind == "unsupported"
+    ]
+    if not problems:
+        return
+    able = []
+    for name in backend_names():
+        with contextlib.suppress(BackendError):
+            steps = find_backend(name).translate(spec, cluster).steps
+            if not any(note.kind == "unsupported" for step in steps for note in step.notes):
+                able.append(name)
+    raise UnsupportedError(
+        "\n".join([*problems, f"Backends that can run this: {', '.join(able) or 'none'}."])
+    )

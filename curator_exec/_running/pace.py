@@ -1,0 +1,55 @@
+"""Measures a step, and sizes its messages from that."""
+
+from __future__ import annotations
+
+import math
+
+from curator_exec._runtime.messages import Result
+from curator_exec._runtime.worker import WORK_BYTES
+
+MOST_TASKS = 10_000
+MOST_IN_FLIGHT = 3
+_SHORTEST_WORK_S = 0.1
+_RAMP = 32  # Messages start at one task, and grow by this factor at most, as early tasks may not be typical.
+_MEMORY = 0.7  # How much of the measurements survives each new one.
+
+
+class Pace:
+    """How long a step's tasks take and how much they give."""
+
+    def __init__(self, batch_size: int, latency_s: float) -> None:
+        self._batch, self._latency_s = batch_size, latency_s
+        self._tasks = self._seconds = self._outputs = self._bytes = 0.0
+        self._largest = 0
+        self.pack = batch_size
+        """How many tasks one message should hold."""
+        self.depth = 1
+        """How many messages a worker should hold, to have the next at hand while an answer travels."""
+
+    @property
+    def seconds_per_task(self) -> float | None:
+        """None until a task has finished."""
+        return self._seconds / self._tasks if self._tasks else None
+
+    @property
+    def outputs_per_task(self) -> float:
+        """1 until a task has finished."""
+        return self._outputs / self._tasks if self._tasks else 1
+
+    def measure(self, result: Result) -> None:
+        """Learn from one answer."""
+        if not result.consumed:
+            return
+        self._tasks = self._tasks * _MEMORY + result.consumed
+        self._seconds = self._seconds * _MEMORY + max(result.seconds, 1e-6)
+        self._outputs = self._outputs * _MEMORY + sum(len(part.ids) for part in result.parts)
+        self._bytes = self._bytes * _MEMORY + sum(part.nbytes for part in result.parts)
+        self._largest = max(self._largest, result.consumed)
+        each_s = self._seconds / self._tasks
+        by_time = max(_SHORTEST_WORK_S, 2 * self._latency_s) / each_s
+        by_bytes = WORK_BYTES * self._tasks / max(self._bytes, 1)
+        pack = int(min(by_time, by_bytes, self._largest * _RAMP, MOST_TASKS))
+        self.pack = max(self._batch, pack - pack % self._batch)
+        work_s = self.pack * each_s
+        hidden = self._latency_s > 0.002 * work_s
+        self.depth = min(MOST_IN_FLIGHT, 1 + math.ceil(self._latency_s / work_s)) if hidden else 1

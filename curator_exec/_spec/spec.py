@@ -1,0 +1,87 @@
+"""The frozen, backend-neutral description of a pipeline."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+
+from curator_exec._authoring.stage import Barrier, ProcessingStage
+from curator_exec._values.settings import Settings
+
+
+@attrs.frozen(kw_only=True)
+class StageSpec:
+    """A processing stage with its checked settings. `batches` says that it defines `process_batch`."""
+
+    stage: ProcessingStage[Any, Any] = attrs.field(eq=False, repr=False)
+    settings: Settings
+    batches: bool
+
+    @property
+    def name(self) -> str:
+        """The stage's name, unique in its pipeline."""
+        return self.settings.name
+
+
+@attrs.frozen(kw_only=True)
+class BarrierSpec:
+    """A barrier under its unique name."""
+
+    stage: Barrier[Any, Any] = attrs.field(eq=False, repr=False)
+    name: str
+
+
+@attrs.frozen(kw_only=True)
+class StepSpec:
+    """Stages that share their workers. `boundary` says why they are not fused with the step before."""
+
+    index: int
+    stages: tuple[StageSpec, ...]
+    boundary: str
+
+    @property
+    def name(self) -> str:
+        """The names of the step's stages."""
+        return "+".join(stage.name for stage in self.stages)
+
+    @property
+    def settings(self) -> Settings:
+        """The first stage's settings. All that concern workers are equal throughout a step."""
+        return self.stages[0].settings
+
+    @property
+    def batch_size(self) -> int:
+        """How many tasks one call takes."""
+        return self.settings.batch_size if self.stages[0].batches else 1
+
+
+@attrs.frozen(kw_only=True)
+class PhaseSpec:
+    """Steps that run together, and the barrier that ends them, if any."""
+
+    steps: tuple[StepSpec, ...]
+    barrier: BarrierSpec | None
+
+
+@attrs.frozen(kw_only=True)
+class PipelineSpec:
+    """What `Pipeline.compile` returns, and all that a backend is told about a pipeline."""
+
+    name: str
+    phases: tuple[PhaseSpec, ...]
+
+    @property
+    def steps(self) -> tuple[StepSpec, ...]:
+        """The steps of all phases, in order."""
+        return tuple(step for phase in self.phases for step in phase.steps)
+
+    @property
+    def stages(self) -> tuple[StageSpec | BarrierSpec, ...]:
+        """Every stage and barrier, in order."""
+        found: list[StageSpec | BarrierSpec] = []
+        for phase in self.phases:
+            found += (stage for step in phase.steps for stage in step.stages)
+            if phase.barrier:
+                found.append(phase.barrier)
+        return tuple(found)

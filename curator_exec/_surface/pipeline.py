@@ -1,0 +1,134 @@
+"""The pipeline that users build and run."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Generator, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from curator_exec._authoring.stage import Stage
+from curator_exec._planning.backend import Backend
+from curator_exec._reporting.result import RunResult
+from curator_exec._running.options import RunKeywords, RunOptions
+from curator_exec._spec.compiler import compile_pipeline, why_not_a_stage
+from curator_exec._spec.spec import PipelineSpec
+from curator_exec._values.cluster import Cluster
+from curator_exec._values.errors import SpecError
+
+if TYPE_CHECKING:  # Workers import this package too, and need neither module.
+    from curator_exec._running.driver import Run
+    from curator_exec._surface.explain import Explanation
+
+
+class Stream(Iterator[Any]):
+    """A run's outputs, as they finish. The run advances only while they are being read."""
+
+    def __init__(self, run: Run) -> None:
+        self.result: RunResult = run.result
+        """The counts so far. They are final once the stream has ended; `outputs` stays empty."""
+        self._outputs = _flatten(run)
+
+    def __next__(self) -> Any:
+        return next(self._outputs)
+
+    def close(self) -> None:
+        """Stop the run and tear its workers down."""
+        self._outputs.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _flatten(run: Run) -> Generator[Any, None, None]:
+    batches = run.execute()
+    try:
+        for batch in batches:
+            yield from (output for _, output in batch)
+    finally:
+        batches.close()
+
+
+class Pipeline:
+    """A named sequence of stages."""
+
+    def __init__(self, name: str, stages: Iterable[Stage] = ()) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise SpecError(
+                f'Pipeline({name!r}): the name comes first, as in Pipeline("clean", stages=[...])'
+            )
+        if not isinstance(stages, Iterable):
+            raise SpecError(f"pipeline {name!r}: stages={stages!r}: use a list of stages")
+        self.name = name
+        self.stages = list(stages)
+        if problems := [problem for stage in self.stages if (problem := why_not_a_stage(stage))]:
+            raise SpecError(*problems)
+
+    def __repr__(self) -> str:
+        return f"Pipeline({self.name!r}, stages={self.stages!r})"
+
+    def add_stage(self, stage: Stage) -> Self:
+        """Append a stage, and return this pipeline."""
+        if problem := why_not_a_stage(stage):
+            raise SpecError(problem)
+        self.stages.append(stage)
+        return self
+
+    def compile(self, *, fuse: bool = True) -> PipelineSpec:
+        """The frozen, backend-neutral spec. Raises one `SpecError` with every problem."""
+        return compile_pipeline(self.name, self.stages, fuse=fuse)
+
+    def explain(
+        self,
+        backend: str | Backend | None = None,
+        cluster: Cluster | str | os.PathLike[str] | None = None,
+        *,
+        fuse: bool = True,
+    ) -> Explanation:
+        """The steps, why they are fused or not, and the backend's own settings for each. Starts nothing.
+
+        Without `backend`, all are shown side by side. `cluster` is a cluster file, by default this machine.
+        """
+        from curator_exec._surface.explain import explain
+
+        return explain(self.compile(fuse=fuse), backend, cluster)
+
+    def run(self, inputs: Iterable[Any] | None = None, **options: Unpack[RunKeywords]) -> RunResult:
+        """Run to the end.
+
+        Args:
+            inputs: Any iterable, consumed lazily. None calls the first stage once, with None, as a source.
+            backend: A name or a backend object. By default `CURATOR_EXEC_BACKEND`, or else "ray_data".
+            address: The Ray cluster. By default the caller's connection, `RAY_ADDRESS`, or an embedded one.
+            checkpoint_dir: Record finished source tasks here, and skip those that it already holds.
+            key: Gives a source task its identity in the checkpoint, if its value does not.
+            collect: False keeps no outputs on the driver.
+            keep_failed: Keep each skipped task, as `Failure.task`.
+            fuse: False gives every stage its own workers. Results are the same.
+            startup_timeout_s: How long a stage may wait for nodes, or for what other jobs hold (300).
+            grace_s: How long a worker may take to tear down (60).
+            progress: True also prints the closing table, and False prints no progress at all.
+            report: Write a report to this .json or .html file, whether or not the run succeeds.
+            verbose: Let the engine's own log lines through.
+        """
+        run = self._prepare(inputs, options)
+        collected = [pair for batch in run.execute() for pair in batch]
+        collected.sort(key=operator.itemgetter(0))
+        run.result.outputs = [output for _, output in collected]
+        return run.result
+
+    def stream(self, inputs: Iterable[Any] | None = None, **options: Unpack[RunKeywords]) -> Stream:
+        """As `run`, but yields outputs as they finish. Closing the stream stops the run."""
+        return Stream(self._prepare(inputs, options))
+
+    def _prepare(self, inputs: Iterable[Any] | None, keywords: RunKeywords) -> Run:
+        from curator_exec._running.driver import Run
+
+        options = RunOptions.checked(keywords)
+        split = inputs is None and options.checkpoint_dir is not None
+        return Run(
+            compile_pipeline(self.name, self.stages, fuse=options.fuse, split_source=split), inputs, options
+        )
