@@ -101,12 +101,20 @@ def map_type(kind: Any, change: Callable[[Any], Any]) -> Any:
     return change(kind)
 
 
+def _time_as_text(kind: Any) -> Any:
+    timed = pa.types.is_timestamp(kind) or pa.types.is_time(kind) or pa.types.is_date(kind)
+    return pa.string() if timed else kind
+
+
+def to_values(column: Any) -> list[Any]:
+    """A column as Python values. If it has a year that `datetime` cannot hold, its times come as text."""
+    try:
+        return list(column.to_pylist())
+    except (OverflowError, ValueError):
+        return list(column.cast(map_type(column.type, _time_as_text)).to_pylist())
+
+
 def json_ready(table: Any) -> list[dict[str, Any]]:
     """The rows, with times as text: Python's own types would lose nanoseconds and distant years."""
-
-    def as_text(kind: Any) -> Any:
-        timed = pa.types.is_timestamp(kind) or pa.types.is_time(kind) or pa.types.is_date(kind)
-        return pa.string() if timed else kind
-
-    schema = pa.schema([field.with_type(map_type(field.type, as_text)) for field in table.schema])
+    schema = pa.schema([field.with_type(map_type(field.type, _time_as_text)) for field in table.schema])
     return list((table if schema == table.schema else table.cast(schema)).to_pylist())

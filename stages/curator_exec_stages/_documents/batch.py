@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +15,7 @@ from curator_exec_stages._documents.origin import NUMBER_BITS, Origin
 from curator_exec_stages._documents.stores import ArrowRows, DictRows, JsonRows, Store
 
 _IMMUTABLE = {str, int, float, bool, type(None)}
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @attrs.frozen(init=False, eq=False, repr=False, getstate_setstate=False)
@@ -44,7 +47,7 @@ class DocumentBatch:
                 raise TypeError(f"row {number} is a {type(row).__name__}: a row maps field names to values")
             copies.append(dict(row))
         origin = Origin(f"batch {name!r}" if name else "the batch", "row")
-        self.__attrs_init__(name, DictRows(copies), {}, (origin,), list(range(1, len(copies) + 1)))  # type: ignore[attr-defined]
+        self.__attrs_init__(name, DictRows(copies), {}, (origin,), list(range(1, len(copies) + 1)))
 
     @property
     def num_rows(self) -> int:
@@ -73,7 +76,9 @@ class DocumentBatch:
             chosen = [positions[_position(i)] for i in indices]
         except IndexError:
             raise IndexError(f"take() got a position outside this batch of {len(self)} rows") from None
+        return self._picked(chosen)
 
+    def _picked(self, chosen: list[int]) -> DocumentBatch:
         def pick(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
             return {field: [values[i] for i in chosen] for field, values in columns.items()}
 
@@ -84,16 +89,30 @@ class DocumentBatch:
 
     def filter(self, mask: Iterable[object]) -> DocumentBatch:
         """The rows whose entry in `mask` is true."""
-        keep = [i for i, flag in enumerate(self._one_per_row(mask, "the mask")) if flag]
-        return self if len(keep) == len(self) else self.take(keep)
+        keep = list(itertools.compress(itertools.count(), self._one_per_row(mask, "the mask")))
+        return self if len(keep) == len(self) else self._picked(keep)
 
     def with_column(self, field: str, values: Iterable[Any]) -> DocumentBatch:
-        """A batch with this field added or replaced, one value per row."""
+        """A batch with this field added or replaced, one value per row.
+
+        In a field of text, rows whose value stays the same are not touched: an absent key stays absent.
+        """
         if not isinstance(field, str):
             raise TypeError(f"a field's name is text, not {field!r}")
-        changes = {**self._changes, field: self._one_per_row(values, f"column {field!r}")}
-        changed = _assemble(self.name, self._store, changes, self._origins, self._places)
-        changed._parsed.update({name: v for name, v in self._parsed.items() if name != field})
+        new = self._one_per_row(values, f"column {field!r}")
+        store, changes, parsed = self._store, self._changes, {**self._parsed}
+        is_text = set(map(type, new)) <= {str, type(None)}
+        editable = is_text and field not in changes
+        if editable and not isinstance(store, ArrowRows) and _any_value(old := self.column(field)):
+            store = store.edited(
+                field, {at: text for at, text in enumerate(new) if not _same_text(text, old[at])}
+            )
+            parsed[field] = new
+        else:
+            changes = {**changes, field: new}
+            parsed.pop(field, None)
+        changed = _assemble(self.name, store, changes, self._origins, self._places)
+        changed._parsed.update(parsed)
         return changed
 
     def to_pylist(self) -> list[dict[str, Any]]:
@@ -108,7 +127,11 @@ class DocumentBatch:
 
         if not isinstance(self._store, ArrowRows):
             rows = self.to_pylist()
-            fields = dict.fromkeys(field for row in rows for field in row)
+            fields = dict.fromkeys(itertools.chain.from_iterable(rows))
+            for field in fields:
+                if not isinstance(field, str) or _SURROGATE.search(field):
+                    where = self.locate(next(at for at, row in enumerate(rows) if field in row))
+                    raise ValueError(f"{where}: {field!r} cannot name an Arrow column: use valid text")
             return pa.table({f: to_array([row.get(f) for row in rows], f, self.locate) for f in fields})
         # What pandas noted about the columns may no longer be true of changed ones.
         table = self._store.table.replace_schema_metadata() if self._changes else self._store.table
@@ -157,6 +180,14 @@ class DocumentBatch:
         return rows
 
 
+def _any_value(values: list[Any]) -> bool:
+    return any(value is not None for value in values)
+
+
+def _same_text(new: str | None, old: Any) -> bool:
+    return new is old or (type(old) is str and new == old)
+
+
 def _position(index: Any) -> int:
     if isinstance(index, bool):
         raise TypeError("take() needs positions; for a mask, use filter()")
@@ -165,7 +196,7 @@ def _position(index: Any) -> int:
 
 def _assemble(*fields: Any) -> DocumentBatch:
     batch = object.__new__(DocumentBatch)
-    batch.__attrs_init__(*fields)  # type: ignore[attr-defined]
+    batch.__attrs_init__(*fields)
     return batch
 
 
@@ -206,9 +237,9 @@ def join(batches: Sequence[DocumentBatch]) -> DocumentBatch:
     return _assemble(first.name, store, changes, tuple(origins), places)
 
 
-def source_files(batch: DocumentBatch) -> list[str]:
-    """The files that the rows were read from."""
-    return list(dict.fromkeys(origin.path for origin in batch._origins))
+def source_of(batch: DocumentBatch, row: int) -> str:
+    """The file that a row was read from."""
+    return batch._origins[batch._places[row] >> NUMBER_BITS].path
 
 
 def json_lines(batch: DocumentBatch) -> list[bytes]:

@@ -5,6 +5,7 @@ That is lone surrogates, NaN, the infinities and numbers beyond a float, all of 
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -60,6 +61,8 @@ def decode_field(lines: Sequence[bytes], field: str) -> list[Any]:
     except ValueError:  # The name needs escapes.
         return [decode(line).get(field) for line in lines]
     pick: Any = msgspec.json.Decoder(shape).decode
+    with contextlib.suppress(msgspec.DecodeError):
+        return [row.value for row in map(pick, lines)]
     values = []
     for line in lines:
         try:
@@ -81,7 +84,7 @@ def _members(line: bytes) -> dict[str, Any]:
         key, at = scan(text, at)
         start = _next_token(text, at)
         _, at = scan(text, start)
-        members[key] = text[start:at].encode()
+        members[key] = msgspec.Raw(text[start:at].encode())
         at = _next_token(text, at)
     return members
 
@@ -94,5 +97,9 @@ def _next_token(text: str, at: int) -> int:
 def with_members(line: bytes, changes: Iterable[tuple[str, Any]]) -> bytes:
     """The object `line` with some fields set. The other values keep their bytes."""
     members = _members(line)
-    members.update((key, encode(value)) for key, value in changes)
-    return b"{%b}" % b",".join([b"%b:%b" % (encode(key), value) for key, value in members.items()])
+    for key, value in changes:
+        members[key] = msgspec.Raw(encode(value))
+    try:
+        return _encode(members)
+    except UnicodeEncodeError:
+        return b"{%b}" % b",".join([b"%b:%b" % (encode(key), value) for key, value in members.items()])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import attrs
@@ -38,6 +38,12 @@ class JsonRows(_Listed):
     def dicts(self) -> list[dict[str, Any]]:
         return [jsontext.decode(line) for line in self.rows]
 
+    def edited(self, field: str, edits: Mapping[int, Any]) -> Self:
+        rows = list(self.rows)
+        for at, value in edits.items():
+            rows[at] = jsontext.with_members(rows[at], [(field, value)])
+        return type(self)(rows)
+
 
 @attrs.frozen
 class DictRows(_Listed):
@@ -48,6 +54,11 @@ class DictRows(_Listed):
 
     def dicts(self) -> list[dict[str, Any]]:
         return [dict(row) for row in self.rows]
+
+    def edited(self, field: str, edits: Mapping[int, Any]) -> Self:
+        return type(self)(
+            [{**row, field: edits[at]} if at in edits else row for at, row in enumerate(self.rows)]
+        )
 
 
 @attrs.frozen
@@ -75,10 +86,16 @@ class ArrowRows:
     def column(self, field: str) -> list[Any]:
         if field not in self.table.schema.names:
             return [None] * len(self)
-        return list(self.table.column(field).to_pylist())
+        from curator_exec_stages._documents.arrow import to_values
+
+        return to_values(self.table.column(field))
 
     def dicts(self) -> list[dict[str, Any]]:
-        return list(self.table.to_pylist())
+        rows: list[dict[str, Any]] = [{} for _ in range(len(self))]
+        for field in self.table.schema.names:
+            for row, value in zip(rows, self.column(field), strict=True):
+                row[field] = value
+        return rows
 
 
 Store = JsonRows | DictRows | ArrowRows

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import collections
 import io
 import itertools
 import json
@@ -25,6 +26,8 @@ from curator_exec_stages._formats.storage import Options, PathLike
 from curator_exec_stages._formats.writing import DocumentWriter
 
 MAX_NESTING = 128
+# Lines are checked in several passes, so a block is kept small enough for the processor's cache.
+_BLOCK_BYTES = 128 << 10
 
 _skim = msgspec.json.Decoder(msgspec.defstruct("AnyObject", [], gc=False)).decode
 _ESCAPE = re.compile(rb"\\.")
@@ -70,59 +73,73 @@ class JsonlReader(DocumentReader):
 
     def _read(self, span: Span, file: IO[bytes]) -> Iterator[DocumentBatch]:
         path = span.file.path
-        if span.end is not None:
-            # A span has the lines that begin in it. An earlier span has the line that crosses its start.
-            if span.start:
-                file.seek(span.start - 1)
-                _read_line(file, span.end - span.start + 1)
-            if (offset := file.tell()) < span.end:
-                yield self._parse(self._block(file, span.end - offset), Origin(path, offset=offset), 1, file)
+        if span.end is None:
+            with packing.decompressed(file, path) as stream:
+                number = 1
+                while stream.peek(1):  # type: ignore[attr-defined]
+                    batch, number = self._batch(stream, self.batch_bytes, Origin(path), number)
+                    yield batch
             return
-        with packing.decompressed(file, path) as stream:
-            number = 1
-            while lines := self._block(stream, self.batch_bytes):
-                yield self._parse(lines, Origin(path), number, file)
-                number += len(lines)
+        # A span has the lines that begin in it. An earlier span has the line that crosses its start.
+        if span.start:
+            file.seek(span.start - 1)
+            file.readline(span.end - span.start + 1)
+        offset = file.tell()
+        yield self._batch(file, span.end - offset, Origin(path, offset=offset), 1)[0]
 
-    def _block(self, stream: IO[bytes], size: int) -> list[bytes]:
-        """The lines that begin in the next `size` bytes. An overlong one is cut just past the limit."""
-        lines = io.BytesIO(stream.read(size)).readlines()
-        if lines and not lines[-1].endswith(b"\n"):
-            lines[-1] += _read_line(stream, self._max_line_bytes + len(b"\r\n") + 1)
-        return lines
+    def _batch(self, stream: IO[bytes], size: int, origin: Origin, first: int) -> tuple[DocumentBatch, int]:
+        """The rows that begin in the next `size` bytes, and the number of the line after them."""
+        rows: list[bytes] = []
+        numbers: list[int] = []
+        while size > 0 and (block := stream.read(min(size, _BLOCK_BYTES))):
+            if not block.endswith(b"\n"):  # An overlong line is cut just past the limit.
+                block += stream.readline(self._max_line_bytes + len(b"\r\n") + 1)
+            size -= len(block)
+            lines = io.BytesIO(block).readlines()
+            if len(block) <= self._max_line_bytes and (plain := _plain_rows(lines)):
+                rows += plain
+                numbers += range(first, first + len(lines))
+            else:
+                for number, line in enumerate(lines, first):
+                    try:
+                        row = self._row(line)
+                    except ValueError as problem:
+                        if origin.offset:
+                            stream.seek(0)
+                            number += count_lines(stream, origin.offset)
+                        raise ValueError(f"{origin.path}, line {number}: {problem}") from None
+                    if row:
+                        rows.append(row)
+                        numbers.append(number)
+            first += len(lines)
+        return from_store(JsonRows(rows), origin, numbers), first
 
-    def _parse(self, lines: list[bytes], origin: Origin, first: int, file: IO[bytes]) -> DocumentBatch:
-        rows, numbers = [], []
-        for number, whole in enumerate(lines, first):
-            # Any line may have a byte-order mark, since files get concatenated.
-            line = whole.removeprefix(codecs.BOM_UTF8).strip()
-            if len(whole) > self._max_line_bytes and len(whole.rstrip(b"\r\n")) > self._max_line_bytes:
-                problem = f"the line is longer than max_line_bytes={self._max_line_bytes}"
-            elif not line:
-                continue
-            elif not (problem := _problem(line)):
-                rows.append(line)
-                numbers.append(number)
-                continue
-            if origin.offset:
-                file.seek(0)
-                number += count_lines(file, origin.offset)
-            raise ValueError(f"{origin.path}, line {number}: {problem}")
-        return from_store(JsonRows(rows), origin, numbers)
+    def _row(self, line: bytes) -> bytes:
+        """The object on `line`, or nothing if it is blank."""
+        if len(line) > self._max_line_bytes and len(line.rstrip(b"\r\n")) > self._max_line_bytes:
+            raise ValueError(f"the line is longer than max_line_bytes={self._max_line_bytes}")
+        # Any line may have a byte-order mark, since files get concatenated.
+        row = line.removeprefix(codecs.BOM_UTF8).strip()
+        if row and (problem := _problem(row)):
+            raise ValueError(problem)
+        return row
 
 
-def _read_line(stream: IO[bytes], limit: int) -> bytes:
-    """`readline(limit)`, which fsspec's files lack."""
-    if isinstance(stream, io.BufferedIOBase):
-        return stream.readline(limit)
-    start, line = stream.tell(), bytearray()
-    while len(line) < limit and (block := stream.read(min(limit - len(line), 1 << 16))):
-        head, end, _ = block.partition(b"\n")
-        line += head + end
-        if end:
-            break
-    stream.seek(start + len(line))
-    return bytes(line)
+def _plain_rows(lines: list[bytes]) -> list[bytes] | None:
+    """The rows, if every line is a usual one. This is `_problem` with its loops in compiled code."""
+    rows = list(map(bytes.strip, lines))
+    try:
+        _drain(map(bytes.decode, itertools.filterfalse(bytes.isascii, rows)))
+        if any(map(_too_deep, [row for row in rows if len(row) > 2 * MAX_NESTING])):
+            return None
+        _drain(map(_skim, rows))
+    except (UnicodeDecodeError, msgspec.DecodeError):
+        return None
+    return rows
+
+
+def _drain(results: Iterator[object]) -> None:
+    collections.deque(results, maxlen=0)
 
 
 def _too_deep(line: bytes) -> bool:
@@ -140,6 +157,8 @@ def _problem(line: bytes) -> str:
         if not line.isascii():
             line.decode()
     except UnicodeDecodeError as error:
+        if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            return "the file is UTF-16 or UTF-32: save it as UTF-8"
         return (
             f"byte {error.start + 1} (0x{line[error.start]:02x}) is not UTF-8: save the file as UTF-8, "
             "or if it is compressed, give it the extension that says so"
@@ -154,6 +173,8 @@ def _problem(line: bytes) -> str:
     try:
         value = json.loads(line.decode())
     except json.JSONDecodeError as error:
+        if b"\0" in line[:2]:
+            return "it starts with NUL bytes: the file is damaged, or it is UTF-16 and must be saved as UTF-8"
         shown = error.doc[max(error.pos - 30, 0) : error.pos + 30]
         return (
             f"malformed JSON at character {error.pos + 1} ({error.msg}), near {shown!r}. "
@@ -192,5 +213,5 @@ class JsonlWriter(DocumentWriter):
         self.compression = compression
         self._extension = f".jsonl{packing.WRITTEN[compression]}"
 
-    def _write(self, batch: DocumentBatch, file: IO[bytes]) -> None:
-        file.write(packing.compress(b"\n".join([*json_lines(batch), b""]), self.compression))
+    def _encode(self, batch: DocumentBatch) -> bytes:
+        return packing.compress(b"\n".join([*json_lines(batch), b""]), self.compression)

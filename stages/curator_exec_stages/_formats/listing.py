@@ -18,6 +18,8 @@ from curator_exec_stages._formats.storage import Options, PathLike, absolute, fi
 Paths = PathLike | Sequence[PathLike]
 
 _MAGIC = re.compile(r"[*?\[]")
+# Spark keeps the files of unfinished tasks in _temporary.
+_HIDDEN = re.compile(r"/(\.|_temporary/)")
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
 
 
@@ -40,17 +42,28 @@ class InputFile:
 
 @attrs.frozen
 class Listing:
-    """The files found under `paths`, sorted within each path, and those that were passed over."""
+    """The files found under `paths`, sorted within each path, and those that were passed over.
+
+    Attributes:
+        unfinished: The folders whose writer failed, was stopped or is still running.
+    """
 
     paths: tuple[str, ...]
     files: tuple[InputFile, ...]
     skipped: tuple[str, ...]
+    unfinished: tuple[str, ...] = ()
 
     def announce(self, run: RunInfo) -> None:
         """Call in `before_run`: warns of the files passed over, and keeps the run's writers off the rest."""
-        if self.skipped:
-            from loguru import logger
+        from loguru import logger
 
+        if self.unfinished:
+            logger.warning(
+                "{}: the run that wrote {} did not finish, so rows may be missing or out of date",
+                run.stage,
+                some(self.unfinished),
+            )
+        if self.skipped:
             logger.warning(
                 "{}: not reading {} hidden files, files of other kinds or earlier outputs of this input: {}",
                 run.stage,
@@ -93,13 +106,18 @@ def list_files(
     """
     found: dict[str, tuple[str, dict[str, Any]]] = {}
     skipped: list[str] = []
+    unfinished: list[str] = []
     bases = []
     for path in paths:
         base, named, others = _expand(path, options)
         bases.append(base)
-        passed = _earlier_outputs(path, base, named, others, options)
+        records = _manifests(named, others, options)
+        # A writer made these from this same input, so reading them would double the rows.
+        derived = {folder: m for folder, m in records.items() if folder != base and path in m.inputs}
+        passed = {f"{folder}/{name}" for folder, m in derived.items() for name in m.files}
+        unfinished += [folder for folder, m in records.items() if not m.complete and folder not in derived]
         others |= {p: named.pop(p) for p in passed & named.keys()}
-        visible = [p for p in others if p not in passed and "/." not in p[len(base) :]]
+        visible = [p for p in others if p not in passed and not _HIDDEN.search(p, len(base))]
         chosen = [p for p in visible if p.lower().endswith(tuple(extensions))]
         chosen = chosen or [p for p in visible if p.lower().endswith(tuple(otherwise))]
         taken = {**named, **{p: others[p] for p in chosen}}
@@ -124,7 +142,8 @@ def list_files(
         )
         for file, info in found.values()
     )
-    return Listing(tuple(paths), files, tuple(p for p in dict.fromkeys(skipped) if p not in relative))
+    unread = tuple(p for p in dict.fromkeys(skipped) if p not in relative)
+    return Listing(tuple(paths), files, unread, tuple(unfinished))
 
 
 def _stem(name: str, extensions: Sequence[str]) -> str:
@@ -197,11 +216,8 @@ def _walk(folder: str, above: frozenset[str]) -> Iterator[str]:
             yield entry.path
 
 
-def _earlier_outputs(
-    path: str, base: str, named: Iterable[str], others: Iterable[str], options: Options
-) -> set[str]:
-    """Files in subfolders that a writer made from this same input. Reading them would double the rows."""
+def _manifests(named: Iterable[str], others: Iterable[str], options: Options) -> dict[str, manifest.Manifest]:
+    """What writers have recorded in the folders that hold these files."""
     folders = {file.rpartition("/")[0] for file in others if file.endswith(f"/{manifest.MANIFEST}")}
     folders |= {file.rpartition("/")[0] for file in named}
-    records = {folder: manifest.load(folder, options) for folder in folders - {base}}
-    return {f"{folder}/{name}" for folder, m in records.items() if path in m.inputs for name in m.files}
+    return {folder: manifest.load(folder, options) for folder in sorted(folders)}

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
+import os
 
 import attrs
 
 from curator_exec import SpecError
-from curator_exec_stages._formats.storage import Options, atomic_write, filesystem
+from curator_exec_stages._formats.storage import Options, atomic_write, filesystem, is_url
 
 MANIFEST = ".curator-exec.json"
 # Holds unfinished files, and an empty marker for each file begun since the manifest was saved.
@@ -65,10 +66,12 @@ def load(folder: str, options: Options) -> Manifest:
 
 def mark(folder: str, name: str, options: Options) -> None:
     """Record that `name` is ours before it exists, so that it is known even after a crash."""
-    system = filesystem(folder, options)
-    if "://" not in folder:
-        system.makedirs(f"{folder}/{WORK}", exist_ok=True)
-    system.pipe_file(f"{folder}/{WORK}/{name}{_MARKER}", b"")
+    marker = f"{folder}/{WORK}/{name}{_MARKER}"
+    if is_url(folder):
+        filesystem(folder, options).pipe_file(marker, b"")
+        return
+    os.makedirs(f"{folder}/{WORK}", exist_ok=True)
+    open(marker, "wb").close()
 
 
 def sizes(folder: str, options: Options) -> dict[str, int]:

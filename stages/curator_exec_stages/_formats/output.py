@@ -54,6 +54,7 @@ class OutputFolder:
         self._extensions = extensions
         self._foreign: frozenset[str] = frozenset()
         self._generation = 0
+        self._sync = True
 
     def preflight(self) -> None:
         """Refuse a path that cannot be a folder."""
@@ -71,6 +72,8 @@ class OutputFolder:
         ours = {name for name, size in old.files.items() if name in present and size in (None, present[name])}
         self._foreign = frozenset(present.keys() - ours)
         self._refuse_conflicts(run, old, ours)
+        # Waiting for the disk halves the speed, and matters only when a checkpoint will vouch for the file.
+        self._sync = getattr(run, "checkpointed", True)
         if alike := sorted(name for name in self._foreign if name.endswith(self._extensions)):
             from loguru import logger
 
@@ -80,7 +83,7 @@ class OutputFolder:
         kept: set[str] = set()
         self._generation = 0
         if self.mode == "append":
-            continues = not old.complete or (run.resumed and old.work_dir == run.work_dir)
+            continues = not old.complete or run.resumed
             kept = ours.intersection(old.kept) if continues else ours
             self._generation = old.generation + (bool(ours) and not continues)
         manifest.Manifest(
@@ -117,7 +120,7 @@ class OutputFolder:
 
     def replace(self, path: str) -> contextlib.AbstractContextManager[IO[bytes]]:
         """Write one of our files again, atomically."""
-        return atomic_write(path, self.options, scratch=f"{self.path}/{manifest.WORK}")
+        return atomic_write(path, self.options, scratch=f"{self.path}/{manifest.WORK}", sync=self._sync)
 
     def settle(self, run: RunInfo) -> list[str]:
         """The first half of `after_run`: remove stale files, and return the paths of ours that remain."""
@@ -165,8 +168,13 @@ class OutputFolder:
             )
         if run.resumed and self.mode != "append" and old.fingerprint not in ("", run.fingerprint):
             raise SpecError(f"another pipeline has written to {self.path} since: use a new checkpoint_dir")
+        if run.resumed and self.mode == "append" and old.work_dir not in ("", run.work_dir):
+            raise SpecError(
+                f"another run has appended to {self.path} since, or the checkpoint has moved: its rows can "
+                "no longer be told from the others, so it cannot be resumed"
+            )
         held = sorted(ours | {name for name in self._foreign if name.endswith(self._extensions)})
-        if self.mode == "error" and held and not run.resumed:
+        if self.mode == "error" and held and not run.resumed and old.work_dir != run.work_dir:
             raise SpecError(f'{self.path} already holds {some(held)}: use mode="overwrite" or mode="append"')
 
     def _retire(self, names: list[str], run: RunInfo) -> None:

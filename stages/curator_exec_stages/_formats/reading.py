@@ -26,11 +26,16 @@ _TYPICAL_COMPRESSION = 4
 
 @attrs.frozen
 class Span:
-    """A part of a file, in the format's own unit. Without an `end`, the whole file."""
+    """A part of a file, in the format's own unit. Without an `end`, the whole file.
+
+    Attributes:
+        lines_before: How many lines precede `start`, where the format has counted them.
+    """
 
     file: InputFile
     start: int = 0
     end: int | None = None
+    lines_before: int = 0
 
 
 @attrs.frozen
@@ -58,12 +63,12 @@ def field_names(owner: str, columns: Any) -> tuple[str, ...] | None:
     return tuple(columns)
 
 
-def part_name(name: str, index: int) -> str:
+def part_name(name: str, index: int, word: str = "part") -> str:
     """The name of one of several parts. The names sort in order."""
-    return f"{name}.part-{index:05d}"
+    return f"{name}.{word}-{index:05d}"
 
 
-def numbered(name: str, parts: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+def numbered(name: str, parts: Iterable[Any], word: str = "part") -> Iterator[tuple[str, Any]]:
     """Each part with its name, which is plain `name` if there is only one."""
     rest = iter(parts)
     first = list(itertools.islice(rest, 2))
@@ -71,7 +76,7 @@ def numbered(name: str, parts: Iterable[Any]) -> Iterator[tuple[str, Any]]:
         yield name, first[0]
         return
     for index, part in enumerate(itertools.chain(first, rest)):
-        yield part_name(name, index), part
+        yield part_name(name, index, word), part
 
 
 def unpacked_size(file: InputFile) -> int:
@@ -213,9 +218,8 @@ class ReadPieces(ReaderPart):
 
     def process(self, task: Piece) -> Iterator[DocumentBatch]:
         batches = self._batches_of(task)
-        for name, batch in numbered(
-            task.name, _merged(batches) if len(task.spans) > 1 else (b for b, _ in batches)
-        ):
+        merged = _merged(batches) if len(task.spans) > 1 else (batch for batch, _ in batches)
+        for name, batch in numbered(task.name, merged, "batch"):
             yield renamed(batch, name)
 
     def _batches_of(self, piece: Piece) -> Iterator[tuple[DocumentBatch, bool]]:

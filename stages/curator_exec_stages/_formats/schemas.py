@@ -92,7 +92,7 @@ def _merge(a: Any, b: Any, path: tuple[str, ...]) -> Any:
 
 
 def conform(table: Any, schema: Any) -> Any:
-    """`table` under a wider `schema`. If a value would change, a Clash names its field."""
+    """`table` under a wider `schema`, or back under its own. If a value would change, a Clash says where."""
     columns = []
     for field in schema:
         if field.name not in table.schema.names:
@@ -100,23 +100,23 @@ def conform(table: Any, schema: Any) -> Any:
             continue
         column = table.column(field.name)
         try:
-            columns.append(pa.chunked_array([_widen(c, field.type) for c in column.chunks], field.type))
+            columns.append(pa.chunked_array([_convert(c, field.type) for c in column.chunks], field.type))
         except pa.ArrowException as error:
             raise Clash((field.name,), column.type, f"{field.type} ({error})") from None
     return pa.Table.from_arrays(columns, schema=schema)
 
 
-def _widen(array: Any, kind: Any) -> Any:
+def _convert(array: Any, kind: Any) -> Any:
     if array.type == kind:
         return array
-    if types.is_null(array.type):
+    if types.is_null(array.type) or types.is_null(kind):
         return pa.nulls(len(array), kind)
     if types.is_struct(kind):
         own = {field.name: array.field(at) for at, field in enumerate(array.type)}
-        children = [_widen(own.get(field.name, pa.nulls(len(array))), field.type) for field in kind]
+        children = [_convert(own.get(field.name, pa.nulls(len(array))), field.type) for field in kind]
         return pa.StructArray.from_arrays(children, fields=list(kind), mask=array.is_null())
     if types.is_list(kind) and types.is_list(array.type):
         array = pa.concat_arrays([array]) if array.offset else array
-        values = _widen(array.values, kind.value_type)
+        values = _convert(array.values, kind.value_type)
         return pa.ListArray.from_arrays(array.offsets, values, type=kind, mask=array.is_null())
     return array.cast(kind)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import importlib.util
+import io
 import os
 import re
 import tempfile
@@ -18,6 +19,8 @@ PathLike = str | os.PathLike[str]
 Options = Mapping[str, Any] | None
 
 _LONGEST_STEM = 150
+# Two requests fetch a reader's usual span and the line that crosses its end.
+_REQUEST_BYTES = (4 << 20) + (128 << 10)
 
 
 def is_url(path: str) -> bool:
@@ -56,7 +59,12 @@ def filesystem(path: str, options: Options = None) -> Any:
     protocol = path.partition("://")[0]
     if protocol in ("s3", "s3a"):
         require("s3fs", "s3", path)
-    system = fsspec.filesystem(protocol, **(options or {}))
+    if protocol in ("http", "https"):
+        raise SpecError(f"{path} is on a web server, not in an object store: fetch it with DownloadStage")
+    try:
+        system = fsspec.filesystem(protocol, **(options or {}))
+    except (ImportError, ValueError) as error:
+        raise SpecError(f"{path} cannot be opened: {error}") from None
     system.invalidate_cache()
     return system
 
@@ -65,15 +73,17 @@ def open_file(path: str, options: Options = None) -> IO[bytes]:
     """`path`, open for reading bytes."""
     if not is_url(path):
         return open(path, "rb")
-    file: IO[bytes] = filesystem(path, options).open(path, "rb", block_size=1 << 22)
-    return file
+    return io.BufferedReader(filesystem(path, options).open(path, "rb", cache_type="none"), _REQUEST_BYTES)
 
 
 @contextlib.contextmanager
-def atomic_write(path: str, options: Options = None, *, scratch: str | None = None) -> Iterator[IO[bytes]]:
+def atomic_write(
+    path: str, options: Options = None, *, scratch: str | None = None, sync: bool = True
+) -> Iterator[IO[bytes]]:
     """A file that appears at `path`, whole, only if the block ends without an exception.
 
     `scratch` is a local folder on the same disk for the unfinished file; by default, the file's own.
+    With `sync`, the file also survives a power cut.
     """
     if is_url(path):
         with tempfile.NamedTemporaryFile() as spool:
@@ -87,8 +97,9 @@ def atomic_write(path: str, options: Options = None, *, scratch: str | None = No
     try:
         with open(unfinished, "wb") as file:
             yield file
-        with open(unfinished, "rb") as written:  # Opened again, since the caller may have closed it.
-            os.fsync(written.fileno())
+        if sync:
+            with open(unfinished, "rb") as written:  # Opened again, since the caller may have closed it.
+                os.fsync(written.fileno())
         os.replace(unfinished, path)
     finally:
         with contextlib.suppress(FileNotFoundError):

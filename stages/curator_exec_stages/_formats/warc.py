@@ -86,7 +86,7 @@ def _text(body: _Body) -> str:
     from resiliparse.parse.encoding import bytes_to_str, detect_encoding
 
     content, charset, is_html = body
-    text = bytes_to_str(content, charset or detect_encoding(content, from_html_meta=is_html))
+    text = bytes_to_str(content, charset or detect_encoding(content, from_html_meta=is_html) or "utf-8")
     return str(extract_plain_text(text, main_content=True) if is_html else text)
 
 
@@ -170,8 +170,13 @@ def _body(record: Any, loader: Any) -> _Body | None:
     if kind not in (*_HTML, "text/plain"):
         count_dropped("not_text")
         return None
+    packing = (http.get_header("Content-Encoding") or "").lower() if http is not None else ""
+    if packing in ("br", "zstd", "compress"):  # warcio would hand these over still packed.
+        count_dropped("content_encoding")
+        return None
     content = record.content_stream().read(MAX_LINE_BYTES + 1)
     if len(content) > MAX_LINE_BYTES:
-        raise ArchiveLoadFailed(f"its page is larger than {MAX_LINE_BYTES} bytes")
+        count_dropped("too_large")
+        return None
     charset = declared.get_content_charset("utf-8" if record.rec_type == "conversion" else None)
     return content, charset, kind in _HTML

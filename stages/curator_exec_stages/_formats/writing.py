@@ -3,25 +3,40 @@
 from __future__ import annotations
 
 import abc
-from typing import IO
+import re
+import zlib
 
 from curator_exec import CuratorError, task_ids
 from curator_exec_stages._documents import DocumentBatch
 from curator_exec_stages._formats.output import FileWriter
 
-# A reader's batch has an id of three positions: the input, the piece, and the batch within the piece.
-_READER_DEPTH = 3
+_NUMBERED = re.compile(r"\.batch-(\d+)$")
 
 
-def batch_name(batch: DocumentBatch) -> str:
-    """A name for the batch's file that tells apart the parts into which a later stage split it."""
+def _position() -> tuple[int, ...]:
     try:
-        position = task_ids()[0]
+        return task_ids()[0]
     except CuratorError:  # Called directly, outside a pipeline.
-        position = ()
+        return ()
+
+
+def _digits(position: tuple[int, ...]) -> list[str]:
+    return [f"{index:05d}" for index in position]
+
+
+def batch_name(batch: DocumentBatch) -> str | None:
+    """The batch's name, extended to tell apart the parts into which a stage has split it.
+
+    The source's own position is left out: it shifts when inputs are added, and a resumed run would then
+    write over another source's file.
+    """
     if batch.name is None:
-        return "-".join(["part", *(f"{index:05d}" for index in position)])
-    return "-".join([batch.name, *(f"{index:05d}" for index in position[_READER_DEPTH:])])
+        return None
+    within = _position()[1:]
+    numbered = _NUMBERED.search(batch.name)
+    if within[:1] == (int(numbered[1]) if numbered else 0,):  # The name tells that much already.
+        within = within[1:]
+    return "-".join([f"{batch.name}.split", *_digits(within)]) if within else batch.name
 
 
 class DocumentWriter(FileWriter[DocumentBatch]):
@@ -31,7 +46,8 @@ class DocumentWriter(FileWriter[DocumentBatch]):
     _extension: str
 
     @abc.abstractmethod
-    def _write(self, batch: DocumentBatch, file: IO[bytes]) -> None: ...
+    def _encode(self, batch: DocumentBatch) -> bytes:
+        """The contents of the batch's file."""
 
     def process(self, task: DocumentBatch) -> str | None:
         if not isinstance(task, DocumentBatch):
@@ -41,9 +57,12 @@ class DocumentWriter(FileWriter[DocumentBatch]):
             )
         if not task.num_rows:
             return None
-        path = self._folder.path_for(batch_name(task), self._extension)
+        data = self._encode(task)
+        # Without a name there is only the position, and the checksum keeps shifted positions apart.
+        name = batch_name(task) or "-".join(["part", *_digits(_position()), f"{zlib.crc32(data):08x}"])
+        path = self._folder.path_for(name, self._extension)
         with self._folder.create(path) as file:
-            self._write(task, file)
+            file.write(data)
         return WrittenFile(path, task.num_rows)
 
 

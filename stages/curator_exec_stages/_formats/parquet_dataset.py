@@ -1,0 +1,111 @@
+"""Parquet files that form one dataset: each is written on its own, and all get one schema at the end."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import attrs
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from curator_exec_stages._documents import DocumentBatch
+from curator_exec_stages._documents.arrow import CAST_HINT
+from curator_exec_stages._documents.batch import source_of
+from curator_exec_stages._formats import schemas
+from curator_exec_stages._formats.output import OutputFolder
+from curator_exec_stages._formats.parquet_reader import naming
+from curator_exec_stages._formats.storage import open_file
+
+# A JSON object in each file's metadata. The version of its format is in the key.
+_NOTE = b"curator_exec.v1"
+_THREADS = 8
+
+
+@attrs.frozen
+class _File:
+    """A written file.
+
+    Attributes:
+        own: Its schema before any widening. A later run merges these, so that a field or a type leaves the
+            dataset together with the input that brought it.
+        sources: For each field, the input file of its first value.
+    """
+
+    path: str
+    schema: Any
+    own: Any
+    sources: dict[str, str]
+
+    def source(self, clash: schemas.Clash) -> str:
+        return self.sources.get(clash.args[0][0], self.path)
+
+
+def encode(table: Any, batch: DocumentBatch, compression: str | None) -> bytes:
+    """The file for `table`, which holds the rows of `batch`."""
+    sources = {
+        field: os.path.basename(source_of(batch, column.is_valid().index(True).as_py()))
+        for field, column in zip(table.schema.names, table.columns, strict=True)
+        if column.null_count < len(column)
+    }
+    return _bytes(table, table.schema.metadata or {}, {"sources": sources}, compression)
+
+
+def _bytes(table: Any, metadata: dict[bytes, bytes], note: dict[str, Any], compression: str | None) -> bytes:
+    sink = pa.BufferOutputStream()
+    table = table.replace_schema_metadata({**metadata, _NOTE: json.dumps(note)})
+    pq.write_table(table, sink, compression=compression or "none", write_page_checksum=True)
+    return bytes(sink.getvalue())
+
+
+def unify(paths: Sequence[str], folder: OutputFolder, compression: str | None) -> None:
+    """Rewrite the files whose schema is not the union of all."""
+
+    def inspect(path: str) -> _File:
+        with open_file(path, folder.options) as file, naming(path):
+            schema = pq.read_schema(file)
+        note = json.loads((schema.metadata or {}).get(_NOTE, b"{}"))
+        own = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(note["own"]))) if "own" in note else schema
+        return _File(path, schema, own, note.get("sources", {}))
+
+    def rewrite(old: _File) -> None:
+        with open_file(old.path, folder.options) as file, naming(old.path):
+            table = pq.ParquetFile(file).read(use_threads=False)
+        try:
+            table = schemas.conform(schemas.conform(table, old.own), whole)
+        except schemas.Clash as clash:
+            field = clash.args[0][0]
+            wider = (f for f in files if field in f.sources and f.own.field(field) != old.own.field(field))
+            raise _clash_error(clash, old, next(wider, old)) from None
+        own = base64.b64encode(old.own.remove_metadata().serialize()).decode()
+        with folder.replace(old.path) as file:
+            file.write(_bytes(table, {}, {"sources": old.sources, "own": own}, compression))
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        files = list(pool.map(inspect, paths))
+        whole = _union(files)
+        list(pool.map(rewrite, [file for file in files if file.schema != whole]))
+
+
+def _union(files: Sequence[_File]) -> Any:
+    whole: Any = files[0].own if files else None
+    for file in files:
+        try:
+            if file.own != whole:
+                whole = pa.schema(schemas.merge_fields(whole, file.own))
+        except schemas.Clash as clash:
+            other = next((earlier for earlier in files if schemas.clashes(earlier.own, file.own)), files[0])
+            raise _clash_error(clash, other, file) from None
+    return whole
+
+
+def _clash_error(clash: schemas.Clash, first: _File, second: _File) -> ValueError:
+    path, one, other = clash.args
+    return ValueError(
+        f"field {'.'.join(path)!r} is {one} in {first.source(clash)} but {other} in {second.source(clash)}. "
+        f"{CAST_HINT.format(path[0])}"
+    )
