@@ -18,6 +18,7 @@ _WINDOW_S, _STEP_S = 1.6, 0.4
 _RELIABLE_S = 1.0  # A shorter window is given a speaker, but has no say in who the speakers are.
 _MOST_CLUSTERED = 2000  # Clustering needs memory for every pair, so a long recording is sampled.
 _REFINEMENTS = 10
+_CHANCE = 2 / 3  # Over its size: about how far a small cluster strays from the voice that it belongs to.
 
 
 class Window(NamedTuple):
@@ -49,7 +50,7 @@ def _centres(embeddings: Floats, labels: NDArray[np.intp]) -> tuple[Floats, NDAr
 def _separation(centres: Floats, sizes: NDArray[np.intp]) -> float:
     """The least cosine distance between two centres, less the part that small samples give by chance."""
     pairs = itertools.combinations(range(len(centres)), 2)
-    gaps = (1 - centres[a] @ centres[b] - 1 / sizes[a] - 1 / sizes[b] for a, b in pairs)
+    gaps = (1 - centres[a] @ centres[b] - _CHANCE * (1 / sizes[a] + 1 / sizes[b]) for a, b in pairs)
     return float(min(gaps, default=math.inf))
 
 

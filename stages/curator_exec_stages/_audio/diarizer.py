@@ -93,7 +93,7 @@ class ClusteringDiarizer(Diarizer):
 
     num_speakers: int | None = None
     max_speakers: int = 8
-    speaker_distance: float = 0.08
+    speaker_distance: float = 0.1
     speech_threshold: float = 0.3
     min_pause_s: float = 1.0
     model_dir: str | os.PathLike[str] | None = None

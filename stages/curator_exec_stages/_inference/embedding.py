@@ -44,7 +44,7 @@ class TextEmbeddingStage(TextStage):
         neuron_file: The network for Neuron cores, traced for `texts_per_pass` texts of `max_tokens` tokens.
         embedding_field: The field to add.
         max_tokens: A longer text is cut to its first `max_tokens` tokens.
-        texts_per_pass: How many texts go through the model at once.
+        texts_per_pass: How many texts go through the model at once: by default 4 on CPUs, and 32 elsewhere.
         pooling: The "mean" of the tokens' vectors, or the first ("cls") token's. The model's card says which.
         normalize: Scale each embedding to length 1, so that a dot product is a cosine.
         prefix: Put before each text, for models that expect something like "passage: ".
@@ -56,7 +56,7 @@ class TextEmbeddingStage(TextStage):
     neuron_file: str = "model.neuron"
     embedding_field: str = "embedding"
     max_tokens: int = 256
-    texts_per_pass: int = 16
+    texts_per_pass: int | None = None
     pooling: Literal["mean", "cls"] = "mean"
     normalize: bool = True
     prefix: str = ""
@@ -74,7 +74,8 @@ class TextEmbeddingStage(TextStage):
         yield from options.new_fields(self, "embedding_field")
         yield from options.choice(self, "pooling", "mean", "cls")
         yield from options.choice(self, "normalize", True, False)
-        yield from checks.whole(self, "texts_per_pass")
+        if self.texts_per_pass is not None:
+            yield from checks.whole(self, "texts_per_pass")
         yield from checks.whole(self, "max_tokens", least=3)
         if not (isinstance(self.model, str | os.PathLike) and self.model):
             yield f'model={self.model!r}: use "owner/model" or the path of a folder'
@@ -120,8 +121,10 @@ class TextEmbeddingStage(TextStage):
 
         device = devices.granted_device(self.resources, _DEVICES, worker)
         tokenizer, network = (file.locate() for file in self._files(device))
+        # A CPU is fastest while a pass stays in its cache; an accelerator needs a large one to be busy.
+        self._per_pass = self.texts_per_pass or (4 if device == devices.CPU else 32)
         if device == devices.NEURON:
-            forward = encoders.neuron_forward(network, (self.texts_per_pass, self.max_tokens))
+            forward = encoders.neuron_forward(network, (self._per_pass, self.max_tokens))
         else:
             forward = encoders.onnx_forward(devices.onnx_session(network, device, self.resources))
         tokenizers.set_max_threads(devices.thread_count(self.resources))
@@ -140,8 +143,8 @@ class TextEmbeddingStage(TextStage):
         count(NO_TEXT, len(texts) - len(tokens))
         vectors: dict[int, list[float]] = {}
         by_length = sorted(tokens, key=lambda row: len(tokens[row]))  # Neighbours then need little padding.
-        for first in range(0, len(by_length), self.texts_per_pass):
-            rows = by_length[first : first + self.texts_per_pass]
+        for first in range(0, len(by_length), self._per_pass):
+            rows = by_length[first : first + self._per_pass]
             embedded = self._encoder.embed([tokens[row] for row in rows], self.pooling, self.normalize)
             vectors.update(zip(rows, embedded.tolist(), strict=True))
         return task.with_column(self.embedding_field, [vectors.get(row) for row in range(len(texts))])

@@ -1,0 +1,17 @@
+"""Download the models that the tests use, so that the tests themselves need no network.
+
+A model that cannot be fetched is reported; the tests that need it then skip, and say so.
+"""
+
+import sys
+
+from curator_exec import NodeInfo
+from curator_exec_stages import ClusteringDiarizer, TextEmbeddingStage
+
+for stage in (TextEmbeddingStage(), ClusteringDiarizer()):
+    try:
+        stage.setup_on_node(NodeInfo(node_id="tests"))
+    except OSError as error:
+        print(f"{type(stage).__name__}: NOT FETCHED: {error}", file=sys.stderr)
+    else:
+        print(f"{type(stage).__name__}: ready")
