@@ -2,6 +2,8 @@ import gzip
 import hashlib
 import json
 import random
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
@@ -91,6 +93,28 @@ def test_400_of_1000_bytes_leave_no_file_and_a_rerun_fetches_only_the_rest(serve
     second = run(tmp_path, urls)
     assert [Path(file).read_bytes() for file in second.outputs] == [OTHER, BODY]
     assert ranges(server) == ["bytes=400-"]
+
+
+def test_a_killed_process_leaves_no_file_and_no_lock_and_its_bytes_are_kept(server, tmp_path):
+    body = random.Random(2).randbytes(200_000)
+    url = server.add("/a", body, {"cut": 100_000, "hang": 60})
+    code = "import sys, curator_exec_stages as s; s.DownloadStage(sys.argv[1]).process(sys.argv[2])"
+    with subprocess.Popen([sys.executable, "-c", code, tmp_path, url]) as process:
+        while process.poll() is None and not any(part.stat().st_size for part in tmp_path.glob(".*/*.part")):
+            time.sleep(0.01)
+        process.kill()
+    assert finished(tmp_path) == []
+    assert fetch(tmp_path, url).read_bytes() == body
+    assert ranges(server)[1].startswith("bytes=")
+
+
+def test_a_chunked_answer_that_ends_early_is_not_taken_for_whole(server, tmp_path):
+    chunked = {"headers": {"Content-Length": None, "Transfer-Encoding": "chunked"}}
+    url = server.add(
+        "/a", b"2\r\nab\r\n1\r\nc\r\n0\r\n\r\n", {"cut": 7, **chunked}, {"ignore_range": True, **chunked}
+    )
+    assert fetch(tmp_path, url).read_bytes() == b"abc"
+    assert len(server.requests) == 2
 
 
 @pytest.mark.parametrize("checkpoint", [None, "checkpoint"])
@@ -234,6 +258,9 @@ def test_secrets_are_sent_but_not_shown(server, tmp_path):
     with pytest.raises(CuratorError, match=r"/absent\?\.\.\.: HTTP 404") as caught:
         stage.process(url)
     assert server.requests[0][1]["X-Token"] == "hunter2"
+    with pytest.raises(StageError) as failed:
+        Pipeline("p", [stage]).run([DownloadRequest(url)], backend="local")
+    assert "hunter2" not in str(failed.value)
     assert "hunter2" not in f"{caught.value} {stage!r} {stage.params()} {DownloadRequest(url)}"
 
 

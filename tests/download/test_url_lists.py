@@ -89,6 +89,7 @@ def test_rows_keep_their_bytes_and_equal_names_stay_apart(server, tmp_path):
     urls = [server.add(f"/{n}/data.jsonl", line) for n, line in enumerate(lines)]
     result = run(UrlListSource(tmp_path / "files", urls=urls), JsonlWriter(tmp_path / "out"))
     assert [Path(path).read_bytes() for path in result.outputs] == lines
+    assert all(path.endswith("-data_jsonl.batch-00000.jsonl") for path in result.outputs)
 
 
 def test_an_unknown_extension_is_refused_unless_a_reader_is_given(server, tmp_path):

@@ -93,6 +93,24 @@ def test_each_corrupt_image_is_a_failure_and_its_neighbours_go_on(find, picture,
     assert all(name in failure.error for name, failure in zip(bad, result.failures, strict=True))
 
 
+def test_a_corrupt_image_can_stop_the_run(tmp_path, pack):
+    reader = ImageReader(pack(tmp_path / "a.tar", {"1.jpg": b"<html>"}))
+    finder = ImageDuplicatesFinder(tmp_path / "ids").with_({"check_images": {"on_error": "raise"}})
+    with pytest.raises(StageError, match=r"a\.tar, sample '1' is not an image"):
+        Pipeline("p", [reader, finder]).run(backend="local")
+
+
+def test_a_resumed_search_compares_new_tars_with_the_old(tmp_path, pack, picture, encode):
+    pipeline = Pipeline("p", [ImageReader(tmp_path / "in"), ImageDuplicatesFinder(tmp_path / "ids")])
+    pack(tmp_path / "in" / "b.tar", {"old.png": encode(picture(0))})
+    pipeline.run(backend="local", checkpoint_dir=tmp_path / "checkpoint")
+    pack(tmp_path / "in" / "a.tar", {"new.png": encode(picture(0, (80, 60))), "bad.png": b""})
+    for _ in range(2):
+        result = pipeline.run(backend="local", checkpoint_dir=tmp_path / "checkpoint")
+        assert len(result.failures) == 1
+        assert pq.read_table(tmp_path / "ids").column("id").to_pylist() == ["new"]
+
+
 def test_a_picture_matches_itself_however_it_is_stored(find, picture, encode):
     import numpy as np
 

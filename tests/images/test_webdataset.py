@@ -147,3 +147,23 @@ def test_keys_that_would_not_read_back_are_refused(tmp_path, keys):
     with pytest.raises(ValueError, match="key"):
         WebDatasetWriter(tmp_path).process(batch)
     assert not list(tmp_path.glob("*.tar"))
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_a_resumed_run_with_an_input_added_in_front_loses_no_tar(tmp_path, unpack, named):
+    batches = [ImageBatch([ImageSample(key, {"jpg": b"1"})], name=key if named else None) for key in "ab"]
+    pipeline = Pipeline("p", [WebDatasetWriter(tmp_path / "out")])
+    pipeline.run(batches[1:], backend="local", checkpoint_dir=tmp_path / "checkpoint")
+    assert pipeline.run(batches, backend="local", checkpoint_dir=tmp_path / "checkpoint").sources_skipped == 1
+    assert sorted(name for tar in unpack(tmp_path / "out").values() for name in tar) == ["a.jpg", "b.jpg"]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_random_damage_to_a_gzipped_tar_never_reads_as_other_bytes(tmp_path, pack, seed):
+    rng = random.Random(seed)
+    path = pack(tmp_path / "x.tar.gz", {f"{n}.jpg": rng.randbytes(300) for n in range(5)}, "w:gz")
+    damaged = bytearray(path.read_bytes())
+    damaged[rng.randrange(40, len(damaged) - 20)] ^= 0xFF
+    path.write_bytes(damaged)
+    with pytest.raises(StageError, match=r"x\.tar\.gz is cut short or damaged"):
+        samples(path)

@@ -119,7 +119,7 @@ class ReadRecords(_Child, ProcessingStage[DownloadedFile, DocumentBatch]):
         name = os.path.basename(task.path).replace(".", "_")
         try:
             for number, batch in enumerate(_batched(self.source.read_records(task))):
-                yield renamed(batch, f"{name}-{number:05d}")
+                yield renamed(batch, f"{name}.batch-{number:05d}")
         except Exception as error:
             raise ValueError(f"cannot read {shown(task.url)} (saved as {task.path}): {error}") from error
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import lzma
 import tarfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -27,7 +28,7 @@ def tar_files(file: IO[bytes], shown: str, wanted: Callable[[str], bool]) -> Ite
                 padding += len(block)
             if padding < tarfile.BLOCKSIZE:
                 raise tarfile.ReadError("the end mark is missing")
-    except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
+    except (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError) as error:
         reason = "it is not a tar file" if place == "its start" else error
         raise ValueError(f"{shown} is cut short or damaged at {place}: {reason}") from error
 

@@ -8,10 +8,9 @@ from collections.abc import Iterator
 
 from curator_exec import CuratorError, task_ids
 from curator_exec_stages._formats.output import FileWriter
+from curator_exec_stages._formats.storage import digest
 from curator_exec_stages._formats.writing import WrittenFile
 from curator_exec_stages._images.samples import ImageBatch, expect_batch
-
-_READER_DEPTH = 2  # The id of a batch from `ImageReader` has two positions: the input and the shard.
 
 
 class WebDatasetWriter(FileWriter[ImageBatch]):
@@ -44,8 +43,11 @@ def _shard_name(batch: ImageBatch) -> str:
         position = task_ids()[0]
     except CuratorError:  # Called directly, outside a pipeline.
         position = ()
-    later = position[_READER_DEPTH:] if batch.name else position
-    return "-".join([batch.name or "part", *(f"{index:05d}" for index in later)])
+    digits = [f"{index:05d}" for index in position]
+    # A source's own position shifts when inputs are added, so it must never decide a name alone.
+    if batch.name:
+        return "-".join([batch.name, *digits[1:]])
+    return "-".join(["part", *digits, digest(repr([sample.id for sample in batch]))])
 
 
 def _members(batch: ImageBatch) -> Iterator[tuple[str, bytes]]:
