@@ -10,13 +10,16 @@ from typing import Any, ClassVar
 
 import attrs
 
-from curator_exec import Barrier, CuratorError, ProcessingStage, RunInfo, SpecError, WorkerInfo, count_dropped
+from curator_exec import Barrier, ProcessingStage, RunInfo, SpecError, WorkerInfo, count_dropped
 from curator_exec_stages._dedup import record, store
 from curator_exec_stages._dedup.folder import Folder, make_folder
 from curator_exec_stages._dedup.options import Options
 from curator_exec_stages._dedup.plan import Part, Partition, Plan, Removal
 from curator_exec_stages._documents import DocumentBatch
+from curator_exec_stages._documents.batch import renamed
 from curator_exec_stages._formats.reading import DocumentReader, ListFiles, Piece, ReadPieces
+from curator_exec_stages._formats.storage import digest
+from curator_exec_stages._formats.writing import batch_name
 
 _PARTITION_ENTRIES = 2_000_000
 # Below that size, partitions are made only to give more workers a share.
@@ -84,13 +87,21 @@ class Index(_OnWorkers, ProcessingStage[DocumentBatch, Part]):
                 f"dedup takes a DocumentBatch, not {type(task).__name__}: put a reader before it, "
                 "or pass DocumentBatch(rows)"
             )
-        return index_batch(self._folder.path, task, self._options, keep_rows=True)
+        # Task ids start again after a barrier, so the name must take over what they say about splits.
+        return index_batch(self._folder.path, renamed(task, batch_name(task)), self._options, keep_rows=True)
 
 
 class ListReference(_Step, Barrier[Part, Piece | Part]):
     """Adds the pieces of the reference set to the indexed batches."""
 
     suffix = ".list_reference"
+
+    def params(self) -> Mapping[str, Any]:
+        # A resumed run reuses this barrier's outputs, so it must not go on with other files.
+        files = self._reference_reader()._listing().files
+        state = digest(repr([(file.path, file.size, file.version) for file in files]))
+        content = f"{len(files)} files, {sum(file.size for file in files)} bytes, version {state}"
+        return {**super().params(), "the reference set": content}
 
     def preflight(self) -> None:
         ListFiles(self._reference_reader(), self._default_name()).preflight()
@@ -140,7 +151,7 @@ class SplitKeys(_Step, Barrier[Part, Partition]):
             ("reference set", [part for part in tasks if not part.rows and part.segments]),
         ):
             if parts and not any(part.has_field for part in parts):
-                raise CuratorError(f"no row of the {what} has the field {field!r}: set text_field")
+                raise ValueError(f"no row of the {what} has the field {field!r}: set text_field")
         plan = Plan(tasks)
         entries = sum(segment.entries for segment in plan.segments)
         total = max(

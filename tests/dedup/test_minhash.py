@@ -1,0 +1,69 @@
+import random
+import re
+
+import numpy as np
+import pytest
+
+from curator_exec_stages._dedup import keys, minhash
+
+
+def shingles(*texts, ngram=5):
+    return [found for group in minhash.shingle_sets(texts, ngram) for found in group]
+
+
+def similarity(first, second, ngram=5):
+    return minhash.jaccard(*shingles(first, second, ngram=ngram))
+
+
+@pytest.mark.parametrize("ngram", [1, 2, 5])
+def test_similarity_equals_that_of_plain_sets_of_words(ngram):
+    rng = random.Random(ngram)
+    words = ["a", "A", "ab", "ba", "é", "Straße", "ΟΔΟΣ", "x_1", "42", "мир", "한국"]
+    gaps = [" ", "\n", ", ", "’", " – ", "\0", "😀", "\ud800"]
+
+    def grams(text):
+        found = re.findall(r"\w+", text.lower())
+        return {tuple(found[i : i + ngram]) for i in range(max(len(found) - ngram + 1, 1))}
+
+    for _ in range(200):
+        base = rng.choices(words, k=rng.randint(1, 30))
+        other = base[: rng.randint(1, len(base))] + rng.choices(words, k=rng.randint(0, 3))
+        first, second = ("".join(word + rng.choice(gaps) for word in some) for some in (base, other))
+        expected = len(grams(first) & grams(second)) / len(grams(first) | grams(second))
+        assert similarity(first, second, ngram) == expected
+
+
+def test_a_signature_does_not_depend_on_neighbouring_texts():
+    rng = random.Random(0)
+    texts = [" ".join(f"w{rng.randrange(9999)}" for _ in range(n)) for n in (0, 3, 60_000, 7, 190_000, 1, 50)]
+    together = minhash.signatures(texts)
+    assert together.shape == (7, 128)
+    assert np.array_equal(together, np.concatenate([minhash.signatures([text]) for text in texts]))
+    assert minhash.signatures([]).shape == (0, 128)
+
+
+def test_agreement_of_signatures_is_binomial_around_the_similarity():
+    texts = [" ".join(f"p{p}w{i}" for i in range(at, at + 94)) for p in range(400) for at in (0, 10)]
+    assert similarity(*texts[:2]) == 0.8
+    rows = minhash.signatures(texts)
+    agreement = (rows[0::2] == rows[1::2]).mean(axis=1)
+    assert agreement.mean() == pytest.approx(0.8, abs=0.006)
+    assert agreement.std() == pytest.approx((0.8 * 0.2 / 128) ** 0.5, rel=0.15)
+
+
+def test_scripts_without_spaces_are_compared_by_character():
+    text = "".join(map(chr, range(0x4E00, 0x4E00 + 104)))
+    assert similarity(text, text[:50] + "猫" + text[51:]) == 95 / 105
+
+
+def test_vowel_signs_are_part_of_a_word():
+    assert similarity("काम", "कीम") == 0
+
+
+def test_texts_without_words_match_only_their_copies():
+    assert (similarity("😀!", "😀!"), similarity("😀!", "😢!"), similarity("...", " ")) == (1, 0, 0)
+
+
+@pytest.mark.parametrize(("threshold", "width"), [(0.01, 1), (0.5, 3), (0.8, 6), (0.9, 9), (1, 128)])
+def test_bands_follow_the_threshold(threshold, width):
+    assert keys.band_width(threshold) == width
