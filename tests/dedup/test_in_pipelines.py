@@ -145,6 +145,30 @@ def test_a_reference_set_removes_from_the_input_only(kit, tmp_path, form):
     assert record == [("nearA", "A", True), ("nearC", "C", False)]
 
 
+@pytest.mark.parametrize("name", ["old.csv", "old.warc"])
+def test_a_reference_set_may_be_in_any_format(kit, tmp_path, name):
+    page = f"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\n\r\n<html><body><p>{kit.text(1)}</p></body></html>"
+    warc = "WARC/1.0\r\nWARC-Type: response\r\nWARC-Target-URI: http://example.org/\r\n"
+    warc += f"Content-Length: {len(page)}\r\n\r\n{page}\r\n\r\n"
+    (tmp_path / name).write_bytes({"old.csv": f"text\n{kit.text(1)}\n", "old.warc": warc}[name].encode())
+    assert kit.ids(kit.run([FuzzyDedup(reference=tmp_path)], [kit.near(1), kit.text(2)])) == [1]
+
+
+def test_a_run_cannot_overwrite_its_reference_set(kit, tmp_path):
+    run(JsonlReader(kit.write(tmp_path / "a.jsonl", a="a")), JsonlWriter(tmp_path / "out"))
+    with pytest.raises(SpecError, match="holds this run's input"):
+        kit.run([ExactDedup(reference=tmp_path / "out"), JsonlWriter(tmp_path / "out")], ["a", "b"])
+    assert kit.read(tmp_path / "out") == [{"id": "a", "text": "a"}]
+
+
+def test_an_earlier_record_is_not_read_as_input(kit, tmp_path):
+    kit.write(tmp_path / "a.jsonl", a="a", b="a")
+    stages = JsonlReader(tmp_path), ExactDedup(removed_path=tmp_path / "removed.jsonl")
+    assert kit.ids(run(*stages)) == ["a"]
+    with pytest.raises(SpecError, match="is among this run's input"):
+        run(*stages)
+
+
 def test_a_missing_or_mixed_reference_set_is_refused(kit, tmp_path):
     with pytest.raises(CuratorError, match="old does not exist"):
         kit.run([ExactDedup(reference=tmp_path / "old")], ["a"])

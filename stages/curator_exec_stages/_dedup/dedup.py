@@ -76,8 +76,8 @@ class ExactDedup(_Dedup):
     Args:
         text_field: The field to compare.
         id_field: The field that names a row in the record, beside its file and line.
-        reference: Rows that count as earlier than all the input, and are not passed on: a path to JSONL
-            or Parquet files, or a reader.
+        reference: Rows that count as earlier than all the input, and are not passed on: a path to JSONL,
+            Parquet, CSV or WARC files, or a reader.
         removed_path: A JSONL file, written by the driver, that says which row each removed row matched.
         work_dir: Where to put intermediate files. On several machines, it or the checkpoint must be a
             folder that they all share.

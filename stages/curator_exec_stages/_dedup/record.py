@@ -13,6 +13,7 @@ from curator_exec import RunInfo, SpecError, claim_output
 from curator_exec_stages._dedup import store
 from curator_exec_stages._dedup.labels import LabelReader
 from curator_exec_stages._dedup.plan import Match, Plan, RowFiles
+from curator_exec_stages._formats.listing import inputs_of
 
 _OPENING = b'{"removed_id":'
 
@@ -31,7 +32,15 @@ def check_path(path: Path) -> None:
 
 
 def reserve(path: Path, run: RunInfo) -> None:
-    """Fail now, not after all the work, if the record cannot be written or another stage will write it."""
+    """Fail now, not after all the work, if the record cannot be written or another stage uses its path."""
+    inputs = (file.path for listing in inputs_of(run) for file in listing.files)
+    if path.exists() and any(
+        Path(f).name == path.name and Path(f).resolve() == path.resolve() for f in inputs
+    ):
+        raise SpecError(
+            f"removed_path={str(path)!r} is among this run's input, so its lines would be read as documents: "
+            "delete it, and choose a path outside the input"
+        )
     path.parent.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=path.parent).close()
     digest = hashlib.sha256(bytes(path.resolve())).hexdigest()[:32]

@@ -8,9 +8,16 @@ from typing import Any
 import attrs
 
 from curator_exec import SpecError
-from curator_exec_stages import _formats
+from curator_exec_stages._formats import CsvReader, JsonlReader, ParquetReader, WarcReader
 from curator_exec_stages._formats.listing import absolute_paths, list_files
 from curator_exec_stages._formats.reading import DocumentReader
+
+_READERS: dict[str, type[DocumentReader]] = {
+    "JSONL": JsonlReader,
+    "Parquet": ParquetReader,
+    "CSV": CsvReader,
+    "WARC": WarcReader,
+}
 
 
 @attrs.frozen
@@ -27,16 +34,20 @@ class Reference:
     def reader(self) -> DocumentReader:
         if not isinstance(self.source, tuple):
             return self.source
-        jsonl = _formats.JsonlReader
-        endings = (*jsonl._extensions, ".parquet")
-        files = list_files(self.source, endings, otherwise=jsonl._fallback_extensions).files
-        is_parquet = {file.path.lower().endswith(".parquet") for file in files}
-        if len(is_parquet) > 1:
+        usual = (*JsonlReader._extensions, *ParquetReader._extensions)
+        rarer = (*JsonlReader._fallback_extensions, *CsvReader._extensions, *WarcReader._extensions)
+        files = list_files(self.source, usual, otherwise=rarer).files
+        formats = sorted({_format_of(file.path) for file in files}) or ["JSONL"]
+        if len(formats) > 1:
             raise SpecError(
-                f"the reference set {', '.join(self.source)} holds both JSONL and Parquet files: "
+                f"the reference set {', '.join(self.source)} holds both {formats[0]} and {formats[1]} files: "
                 "pass a reader, or a glob, for one of them"
             )
-        return _formats.ParquetReader(self.source) if True in is_parquet else jsonl(self.source)
+        return _READERS[formats[0]](self.source)
+
+
+def _format_of(path: str) -> str:
+    return next((name for name, kind in _READERS.items() if path.lower().endswith(kind._extensions)), "JSONL")
 
 
 def as_reference(value: object) -> Reference:

@@ -17,7 +17,7 @@ from curator_exec_stages._dedup.options import Options
 from curator_exec_stages._dedup.plan import Part, Partition, Plan, Removal
 from curator_exec_stages._documents import DocumentBatch
 from curator_exec_stages._documents.batch import renamed
-from curator_exec_stages._formats.reading import DocumentReader, ListFiles, Piece, ReadPieces
+from curator_exec_stages._formats.reading import DocumentReader, ListFiles, Piece
 from curator_exec_stages._formats.storage import digest
 from curator_exec_stages._formats.writing import batch_name
 
@@ -124,15 +124,18 @@ class IndexReference(_OnWorkers, ProcessingStage[Piece | Part, Part]):
 
     def before_run(self, run: RunInfo) -> None:
         super().before_run(run)
-        self._loader = ReadPieces(self._reference_reader(), self._default_name())
+        self._loaders: Sequence[Any] = self._reference_reader().decompose()[1:]
 
     def process(self, task: Piece | Part) -> Part:
         from curator_exec_stages._dedup.index import index_batch
 
         if isinstance(task, Part):
             return task
-        folder, options = self._folder.path, self._options
-        parts = [index_batch(folder, batch, options, keep_rows=False) for batch in self._loader.process(task)]
+        read, *finishers = self._loaders
+        batches = read.process(task)
+        for finisher in finishers:  # Such as the extraction of text from web pages.
+            batches = map(finisher.process, batches)
+        parts = [index_batch(self._folder.path, batch, self._options, keep_rows=False) for batch in batches]
         segments = tuple(segment for part in parts for segment in part.segments)
         return Part("", segments, any(part.has_field for part in parts))
 
