@@ -20,13 +20,15 @@ _KINDS: tuple[tuple[Any, str], ...] = (
     ((list, tuple), "a list"),
     (datetime.datetime, "a timestamp"),
 )
+# Parquet readers refuse a schema of more than 100 levels, and each list takes two.
+MAX_DEPTH = 48
 _REFUSALS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 CAST_HINT = (
     'ParquetWriter(types={{{!r}: "json"}}) stores any value, as JSON text; "string" leaves text as it is'
 )
 
 
-class _Mixed(ValueError):
+class _Unfit(ValueError):
     pass
 
 
@@ -36,20 +38,24 @@ def _kind(cls: type) -> str:
     return next((word for base, word in _KINDS if issubclass(cls, base)), f"a {cls.__name__}")
 
 
-def _check_one_kind(values: Sequence[Any], path: str) -> None:
+def _check_one_kind(values: Sequence[Any], path: str, depth: int = 0) -> None:
     """Arrow would turn True beside 1.5 into 1.0, and text beside bytes into bytes."""
     kinds = {_kind(cls) for cls in set(map(type, values)) if cls is not type(None)}
     if len(kinds) > 1:
-        raise _Mixed(f"{path!r} is {' in one place and '.join(sorted(kinds)[:2])} in another")
+        raise _Unfit(f"{path!r} is {' in one place and '.join(sorted(kinds)[:2])} in another")
+    if depth == MAX_DEPTH and kinds & {"a list", "an object"}:
+        raise _Unfit(f"it nests more than {MAX_DEPTH} deep")
     if kinds == {"a list"}:
-        _check_one_kind([item for v in values if isinstance(v, list | tuple) for item in v], f"{path}[]")
+        _check_one_kind(
+            [item for v in values if isinstance(v, list | tuple) for item in v], f"{path}[]", depth + 1
+        )
     elif kinds == {"an object"}:
         members: dict[str, list[Any]] = {}
         for value in values:
             for key, member in (value or {}).items():
                 members.setdefault(key, []).append(member)
         for key, column in members.items():
-            _check_one_kind(column, f"{path}.{key}")
+            _check_one_kind(column, f"{path}.{key}", depth + 1)
 
 
 def _array(values: Sequence[Any], field: str) -> Any:
@@ -101,6 +107,21 @@ def map_type(kind: Any, change: Callable[[Any], Any]) -> Any:
     return change(kind)
 
 
+def _retyped(table: Any, change: Callable[[Any], Any]) -> Any:
+    schema = pa.schema([field.with_type(map_type(field.type, change)) for field in table.schema])
+    return table if schema == table.schema else table.cast(schema)
+
+
+def take_rows(table: Any, indices: Sequence[int]) -> Any:
+    """`table.take`, also for the view types that Polars writes and Arrow cannot take from."""
+    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    positions = pa.array(indices, pa.int64())
+    try:
+        return table.take(positions)
+    except pa.ArrowNotImplementedError:
+        return _retyped(table, lambda kind: plain.get(kind, kind)).take(positions).cast(table.schema)
+
+
 def _time_as_text(kind: Any) -> Any:
     timed = pa.types.is_timestamp(kind) or pa.types.is_time(kind) or pa.types.is_date(kind)
     return pa.string() if timed else kind
@@ -116,5 +137,4 @@ def to_values(column: Any) -> list[Any]:
 
 def json_ready(table: Any) -> list[dict[str, Any]]:
     """The rows, with times as text: Python's own types would lose nanoseconds and distant years."""
-    schema = pa.schema([field.with_type(map_type(field.type, _time_as_text)) for field in table.schema])
-    return list((table if schema == table.schema else table.cast(schema)).to_pylist())
+    return list(_retyped(table, _time_as_text).to_pylist())

@@ -21,6 +21,8 @@ _BETWEEN_TOKENS = re.compile(r"[\s,:]*")
 def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):  # NumPy's arrays and scalars.
         return value.tolist()
+    if hasattr(value, "isoformat"):  # pandas's times, which Arrow gives for nanoseconds.
+        return value.isoformat()
     if isinstance(value, Mapping):
         return dict(value)
     for kind in (str, int, float):

@@ -71,9 +71,9 @@ class ArrowRows:
         return int(self.table.num_rows)
 
     def take(self, indices: Sequence[int]) -> Self:
-        import pyarrow as pa
+        from curator_exec_stages._documents.arrow import take_rows
 
-        return type(self)(self.table.take(pa.array(indices, pa.int64())))
+        return type(self)(take_rows(self.table, indices))
 
     def joins(self, other: object) -> bool:
         return isinstance(other, ArrowRows) and other.table.schema == self.table.schema

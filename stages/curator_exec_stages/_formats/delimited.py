@@ -145,6 +145,11 @@ class CsvReader(DocumentReader):
             if row.pop("", None) is not None:  # Spreadsheets pad with columns that have no name.
                 unnamed = ((at, cell) for at, cell in enumerate(cells) if cell and not names[at])
                 row.update((_free_name(at, names), cell) for at, cell in unnamed)
+                if any(cells[1:]) and not any(names[1:]):
+                    raise ValueError(
+                        f"{path}, line {header_line}: only the first of {len(names)} columns has a name: if "
+                        f"{names[0][:80]!r} is a title above the header, set skip_lines"
+                    )
             yield number, row
 
     def _records(self, file: IO[bytes], path: str, lines_before: int) -> Iterator[tuple[int, list[str]]]:

@@ -109,7 +109,10 @@ def list_files(
     unfinished: list[str] = []
     bases = []
     for path in paths:
-        base, named, others = _expand(path, options)
+        try:
+            base, named, others = _expand(path, options)
+        except OSError as error:
+            raise SpecError(f"{path} cannot be listed: {error}") from error
         bases.append(base)
         records = _manifests(named, others, options)
         # A writer made these from this same input, so reading them would double the rows.

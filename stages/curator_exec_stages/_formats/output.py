@@ -68,6 +68,12 @@ class OutputFolder:
 
     def before_run(self, run: RunInfo) -> None:
         """Apply the mode to what the folder holds."""
+        try:
+            self._begin(run)
+        except OSError as error:  # An object store's errors do not say which path they are about.
+            raise SpecError(f"cannot write to {self.path}: {error}") from error
+
+    def _begin(self, run: RunInfo) -> None:
         old, present = manifest.load(self.path, self.options), manifest.sizes(self.path, self.options)
         ours = {name for name, size in old.files.items() if name in present and size in (None, present[name])}
         self._foreign = frozenset(present.keys() - ours)

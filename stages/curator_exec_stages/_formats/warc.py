@@ -11,6 +11,7 @@ from curator_exec_stages._documents.batch import from_store, with_store
 from curator_exec_stages._documents.origin import Origin
 from curator_exec_stages._documents.stores import DictRows
 from curator_exec_stages._formats.compression import decompressed, with_compressed
+from curator_exec_stages._formats.pages import page_text, too_deep
 from curator_exec_stages._formats.reading import MAX_LINE_BYTES, DocumentReader, ReaderPart, Span
 from curator_exec_stages._formats.storage import Options, open_file, require
 
@@ -64,7 +65,7 @@ class ExtractText(ReaderPart):
         return FIELDS
 
     def process(self, task: DocumentBatch) -> DocumentBatch:
-        rows = [{**row, "text": _text(row["text"])} for row in task.to_pylist()]
+        rows = [{**row, "text": page_text(*row["text"])} for row in task.to_pylist()]
         return with_store(task, DictRows(rows))
 
 
@@ -78,16 +79,7 @@ def warc_documents(path: str, options: Options = None) -> Iterator[dict[str, Any
     """The documents in one WARC or WET file, as `WarcReader` gives them."""
     with open_file(path, options) as file:
         for _, page in _pages(file, path):
-            yield {**page, "text": _text(page["text"])}
-
-
-def _text(body: _Body) -> str:
-    from resiliparse.extract.html2text import extract_plain_text
-    from resiliparse.parse.encoding import bytes_to_str, detect_encoding
-
-    content, charset, is_html = body
-    text = bytes_to_str(content, charset or detect_encoding(content, from_html_meta=is_html) or "utf-8")
-    return str(extract_plain_text(text, main_content=True) if is_html else text)
+            yield {**page, "text": page_text(*page["text"])}
 
 
 def _pages(file: IO[bytes], path: str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -177,6 +169,9 @@ def _body(record: Any, loader: Any) -> _Body | None:
     content = record.content_stream().read(MAX_LINE_BYTES + 1)
     if len(content) > MAX_LINE_BYTES:
         count_dropped("too_large")
+        return None
+    if kind in _HTML and too_deep(content):
+        count_dropped("too_deep")
         return None
     charset = declared.get_content_charset("utf-8" if record.rec_type == "conversion" else None)
     return content, charset, kind in _HTML

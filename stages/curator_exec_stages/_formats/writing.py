@@ -34,9 +34,9 @@ def batch_name(batch: DocumentBatch) -> str | None:
         return None
     within = _position()[1:]
     numbered = _NUMBERED.search(batch.name)
-    if within[:1] == (int(numbered[1]) if numbered else 0,):  # The name tells that much already.
-        within = within[1:]
-    return "-".join([f"{batch.name}.split", *_digits(within)]) if within else batch.name
+    if within in ((), (int(numbered[1]) if numbered else 0,)):  # The name tells that much already.
+        return batch.name
+    return "-".join([f"{batch.name}.split", *_digits(within)])
 
 
 class DocumentWriter(FileWriter[DocumentBatch]):

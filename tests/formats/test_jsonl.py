@@ -1,0 +1,197 @@
+import bz2
+import gzip
+import json
+import lzma
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from backports import zstd
+
+from curator_exec import SpecError, StageError, stage
+from curator_exec_stages import JsonlReader, JsonlWriter, WordCountFilter
+
+DELICATE = [
+    '{"text": "a b", "created_at": "2023-03-18 02:26:07", "date": "2020-01-02", "zip": "00123"}',
+    '{"text": "a b", "n": 9007199254740993, "huge": 123456789012345678901234567890}',
+    '{"text": "a b", "n": null, "f": 0.30000000000000004, "g": 1.10, "h": -0.0, "i": 1E400, "j": NaN}',
+    '{"text": "中文 😀 \u2028 \u0085 end", "escaped": "\\u00e9\\/"}',
+    '{"text": "lone \\ud83d surrogate", "\\udc00": {"deep": [1, {"a": []}]}}',
+]
+PACKERS = {".gz": gzip.compress, ".zst": zstd.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
+ROWS = [{"id": n, "text": f"café {n}"} for n in range(3)]
+CLEAN = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS).encode()
+BOM = b"\xef\xbb\xbf"
+
+
+@stage
+def numbered(batch):
+    return batch.with_column("added", range(len(batch)))
+
+
+def test_filtering_on_text_keeps_every_byte(run, put):
+    source = put("in/a.jsonl", "\n".join(DELICATE) + "\n")
+    run(JsonlReader("in"), WordCountFilter(min_words=1), JsonlWriter("out"))
+    assert Path("out/a.jsonl").read_bytes() == source.read_bytes()
+
+
+def test_adding_a_field_keeps_the_spelling_of_the_others(run, put):
+    run(JsonlReader(put("a.jsonl", "\n".join(DELICATE))), numbered, JsonlWriter("out"))
+    spelt = {"parse_float": str, "parse_constant": str}
+    lines = Path("out/a.jsonl").read_bytes().splitlines()
+    assert [json.loads(line.decode(), **spelt) for line in lines] == [
+        {**json.loads(line, **spelt), "added": n} for n, line in enumerate(DELICATE)
+    ]
+    assert "中文 😀".encode() in lines[3]
+
+
+def test_values_survive_a_stage_that_rebuilds_the_rows(run, put, written):
+    rebuild = stage(lambda batch: type(batch)(batch.to_pylist()))
+    run(JsonlReader(put("a.jsonl", "\n".join(DELICATE))), rebuild, JsonlWriter("out"))
+    assert repr(written()) == repr([json.loads(line) for line in DELICATE])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        BOM + CLEAN,
+        CLEAN.replace(b"\n", b"\r\n"),
+        CLEAN.rstrip(),
+        b"\n \n" + CLEAN.replace(b"\n", b" \t\n\r\n"),
+        BOM + CLEAN.replace(b"\n", b"\n" + BOM),
+    ],
+    ids=["bom", "crlf", "no-last-newline", "blank-lines", "joined-files"],
+)
+@pytest.mark.parametrize("batch_bytes", [7, 1 << 20])
+def test_however_it_was_saved_it_reads_the_same(read, put, content, batch_bytes):
+    assert read(JsonlReader(put("a.jsonl", content), batch_bytes=batch_bytes)) == ROWS
+
+
+@pytest.mark.parametrize("suffix", PACKERS)
+def test_compressed_files_of_several_members(read, put, suffix):
+    put(f"in/a.jsonl{suffix}", PACKERS[suffix](CLEAN) * 2)
+    assert read(JsonlReader("in", batch_bytes=40)) == ROWS * 2
+
+
+@pytest.mark.parametrize("suffix", PACKERS)
+@pytest.mark.parametrize("damage", ["cut", "plain"])
+def test_a_damaged_archive_is_named(read, put, suffix, damage):
+    put(f"in/a.jsonl{suffix}", PACKERS[suffix](CLEAN)[:-5] if damage == "cut" else CLEAN)
+    with pytest.raises(StageError, match=rf"a\.jsonl{suffix} is damaged, cut short"):
+        read(JsonlReader("in"))
+
+
+@pytest.mark.parametrize(("compression", "unpack"), [("gzip", gzip.decompress), ("zstd", zstd.decompress)])
+def test_compressed_output(run, put, compression, unpack):
+    (path,) = run(JsonlReader(put("a.jsonl", CLEAN)), JsonlWriter("out", compression=compression)).outputs
+    assert unpack(Path(path).read_bytes()) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (b'{"text": "cut', "malformed JSON"),
+        (b'{"a": 1} {"a": 2}', "malformed JSON"),
+        (b'{"a": 01}', "malformed JSON"),
+        (b'{"a": "\\x"}', "malformed JSON"),
+        (b'{"a": "raw\ttab"}', "malformed JSON"),
+        (b'{"a": [1,]}', "malformed JSON"),
+        (b"[1, 2]", "one JSON object"),
+        (b"null", "one JSON object"),
+        (b'{"other": "caf\xe9"}', "not UTF-8"),
+        (b'{"a":' + b"[" * 128 + b"]" * 128 + b"}", "nest more than 128"),
+        (b'{"a":' * 100_000, "nest more than 128"),
+    ],
+    ids=lambda value: repr(value[:20]),
+)
+@pytest.mark.parametrize(("name", "batch_bytes"), [("a.jsonl", 1 << 20), ("a.jsonl", 50), ("a.jsonl.gz", 50)])
+def test_a_bad_line_names_stage_file_and_line(read, put, line, cause, name, batch_bytes):
+    content = CLEAN + b"\n" + CLEAN + line + b"\n" + CLEAN
+    path = put(name, gzip.compress(content) if name.endswith(".gz") else content)
+    with pytest.raises(StageError, match=f"{name}, line 8: .*{cause}") as caught:
+        read(JsonlReader(path, batch_bytes=batch_bytes))
+    assert caught.value.stage == "JsonlReader"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_utf16_is_named_as_the_cause(read, put, encoding):
+    with pytest.raises(StageError, match=r"line 1: .*UTF-16"):
+        read(JsonlReader(put("a.jsonl", '{"a": 1}\n'.encode(encoding))))
+
+
+def test_nesting_up_to_the_limit_and_brackets_in_text_are_fine(read, put):
+    rows = [json.loads('{"a":' + "[" * 127 + "]" * 127 + "}"), {"text": '\\"' + "[{" * 500}]
+    assert read(JsonlReader(put("a.jsonl", rows))) == rows
+
+
+@pytest.mark.parametrize("batch_bytes", [16, 1 << 20])
+def test_the_line_limit_is_exact(read, put, batch_bytes):
+    path = put("a.jsonl", b'{}\n{"text": "' + b"x" * 88 + b'"}\r\n{}\n')
+    assert len(read(JsonlReader(path, max_line_bytes=100, batch_bytes=batch_bytes))) == 3
+    with pytest.raises(StageError, match="line 2: the line is longer than max_line_bytes=99"):
+        read(JsonlReader(path, max_line_bytes=99, batch_bytes=batch_bytes))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_split_gives_each_row_once_with_its_line(batches, put, seed):
+    rng = random.Random(seed)
+    scale = rng.choice([10, 100, 30_000])
+    rows = [{"text": "".join(rng.choices('aé😀"\\\n{[\u2028', k=rng.randrange(scale)))} for _ in range(20)]
+    content, lines = "", []
+    for row in rows:
+        lines.append(content.count("\n") + 1)
+        content += json.dumps(row, ensure_ascii=rng.random() < 0.3) + rng.choice(["\n", "\n", "\r\n", "\n\n"])
+    found = batches(JsonlReader(put("a.jsonl", content), batch_bytes=rng.randrange(scale // 10, scale * 20)))
+    assert [row for batch in found for row in batch] == rows
+    assert [int(batch.locate(n).split()[-1]) for batch in found for n in range(len(batch))] == lines
+    assert [batch.name for batch in found] == sorted({batch.name for batch in found})
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_mutated_line_is_accepted_only_if_it_is_json(batches, put, seed):
+    rng = random.Random(seed)
+    for _ in range(150):
+        line = bytearray('{"text": "é\\n\\u00e9", "n": [-1.5e3, 10, true], "o": {"k": null}}'.encode())
+        line[rng.randrange(len(line))] = rng.choice(b'{}[]",:\\ 0e.-u\x00\xff')
+        try:
+            expected = [json.loads(line.decode())]
+        except ValueError:
+            with pytest.raises(ValueError, match=r"a\.jsonl, line 1"):
+                batches(JsonlReader(put("a.jsonl", bytes(line))))
+        else:
+            assert batches(JsonlReader(put("a.jsonl", bytes(line))))[0].to_pylist() == expected
+
+
+def test_a_changed_file_is_not_read_in_pieces(put):
+    lister, loader = JsonlReader(put("a.jsonl", CLEAN), batch_bytes=30).decompose()
+    piece = next(lister.process(None))
+    put("a.jsonl", CLEAN * 2)
+    with pytest.raises(OSError, match="changed during the run"):
+        list(loader.process(piece))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: JsonlReader(""),
+        lambda: JsonlReader([]),
+        lambda: JsonlReader("in", batch_bytes=0),
+        lambda: JsonlReader("in", files_per_task=True),
+        lambda: JsonlWriter("out", mode="replace"),
+        lambda: JsonlWriter("out", compression="zip"),
+    ],
+)
+def test_bad_arguments_are_refused_on_construction(build):
+    with pytest.raises(SpecError, match=r"Jsonl(Reader|Writer): \w+=.*: use"):
+        build()
+
+
+def test_a_jsonl_worker_imports_no_heavy_library():
+    code = (
+        "import sys; from curator_exec_stages import DocumentBatch, JsonlWriter;"
+        "JsonlWriter('out').process(DocumentBatch([{'a': 1}]));"
+        "print({'fsspec', 'numpy', 'pandas', 'pyarrow', 'ray'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
