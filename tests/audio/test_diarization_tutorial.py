@@ -39,10 +39,10 @@ def expected(weights, meetings, run_locally, tmp_path_factory):
 def test_the_error_rates_are_those_in_the_manual(expected):
     found = summary(expected)
     rates = {record["name"]: record["diarizer"]["der"] for record in found["recordings"]}
-    assert rates == pytest.approx({"dev00": 0.031, "tst00": 0.605}, abs=0.02)
+    assert rates == pytest.approx({"dev00": 0.095, "tst00": 0.594}, abs=0.02)
     totals = {system: score["der"] for system, score in found["total"].items()}
     assert totals == pytest.approx(
-        {"diarizer": 0.374, "one_speaker": 0.535, "one_speaker_on_speech": 0.508}, abs=0.02
+        {"diarizer": 0.393, "one_speaker": 0.535, "one_speaker_on_speech": 0.508}, abs=0.02
     )
 
 

@@ -149,12 +149,22 @@ def test_audio_beyond_the_stated_length_is_not_dropped(make):
         read(mp3)
 
 
-def test_a_flac_of_unknown_length_says_so(make):
+def test_an_mp3_whose_length_is_guessed_too_short_is_an_error(tmp_path):
+    path = tmp_path / "a.mp3"
+    soundfile.write(path, np.random.default_rng(0).normal(0, 0.1, 480000) * (np.arange(480000) < 8000), 16000)
+    data = path.read_bytes()
+    path.write_bytes(data[data.index(data[:2], 2) :])  # The first frame is the one that states the length.
+    with pytest.raises(StageError, match=r"a\.mp3 holds more than the"):
+        read(path)
+
+
+def test_a_flac_of_unknown_length_is_read_up_to_the_limit(make):
     path = make({"a.flac": 2}) / "a.flac"
     data = path.read_bytes()
     path.write_bytes(data[:22] + bytes(4) + data[26:])
-    with pytest.raises(StageError, match=r"a\.flac does not state its length"):
-        read(path)
+    assert read(path)[0].duration_s == 2
+    with pytest.raises(StageError, match=r"a\.flac lasts longer than max_duration_s=1"):
+        read(path, max_duration_s=1)
 
 
 def test_samples_that_are_not_numbers_are_an_error(tmp_path):
@@ -164,7 +174,7 @@ def test_samples_that_are_not_numbers_are_an_error(tmp_path):
 
 
 def test_a_recording_over_the_limit_is_refused(make):
-    with pytest.raises(StageError, match=r"a\.wav lasts 3 s .*max_duration_s=2"):
+    with pytest.raises(StageError, match=r"a\.wav lasts longer than max_duration_s=2"):
         read(make({"a.wav": 3}), max_duration_s=2)
 
 

@@ -17,7 +17,7 @@ from curator_exec_stages._audio.voices import Floats, unit
 _WINDOW_S, _STEP_S = 1.6, 0.4
 _RELIABLE_S = 1.0  # A shorter window is given a speaker, but has no say in who the speakers are.
 _MOST_CLUSTERED = 2000  # Clustering needs memory for every pair, so a long recording is sampled.
-_REFINEMENTS = 10
+_REFINEMENTS, _RESTARTS = 10, 10
 _CHANCE = 2 / 3  # Over its size: about how far a small cluster strays from the voice that it belongs to.
 
 
@@ -47,6 +47,17 @@ def _centres(embeddings: Floats, labels: NDArray[np.intp]) -> tuple[Floats, NDAr
     return centres, sizes
 
 
+def _best_centres(
+    embeddings: Floats, count: int, labels: NDArray[np.intp]
+) -> tuple[Floats, NDArray[np.intp]]:
+    """k-means from `labels` and from seeded random starts: one start can leave a turn with the wrong voice."""
+    rng = np.random.default_rng(0)
+    seeds = (embeddings[rng.choice(len(embeddings), count, replace=False)] for _ in range(_RESTARTS))
+    starts = [labels, *((embeddings @ seed.T).argmax(axis=1) for seed in seeds)]
+    found = (_centres(embeddings, start) for start in starts)
+    return max(found, key=lambda result: float((embeddings @ result[0].T).max(axis=1).mean()))
+
+
 def _separation(centres: Floats, sizes: NDArray[np.intp]) -> float:
     """The least cosine distance between two centres, less the part that small samples give by chance."""
     pairs = itertools.combinations(range(len(centres)), 2)
@@ -69,7 +80,7 @@ def speakers_of(
         return [0] * len(windows)
     tree = linkage(sample, "ward")
     for count in range(min(num_speakers or max_speakers, len(sample)), 0, -1):
-        centres, sizes = _centres(sample, cut_tree(tree, count)[:, 0])
+        centres, sizes = _best_centres(sample, count, cut_tree(tree, count)[:, 0])
         if num_speakers or _separation(centres, sizes) >= min_distance:
             break
     return [int(label) for label in (embeddings @ centres.T).argmax(axis=1)]

@@ -21,8 +21,15 @@ _SPHERE_FRAMES = re.compile(rb"^sample_count -i (\d+)", re.MULTILINE)
 _SPHERE_HEADER = 1024
 _MP3_SLACK = 4 * 1152  # Encoders disagree on whether the frames that they add are counted.
 _LONGEST_TRAILER, _TAG_FOOTERS = 8192, 160
-_UNKNOWN_FRAMES = 2**63 - 1
+_UNKNOWN_FRAMES = 2**63 - 1  # What a FLAC file that was written to a pipe claims.
 _REDO = "save it again, for instance with ffmpeg"
+
+
+class _Forwards(soundfile.SoundFile):  # type: ignore[misc]
+    """soundfile seeks after every read of a seekable file, which garbles the next frames of an MP3."""
+
+    def seekable(self) -> bool:
+        return False
 
 
 def decode(path: str, max_duration_s: float) -> NDArray[np.float32]:
@@ -33,14 +40,12 @@ def decode(path: str, max_duration_s: float) -> NDArray[np.float32]:
         if header.startswith(b"NIST_1A") and b"shorten" in header:
             raise ValueError(f"{path} is compressed with shorten: convert it with `sph2pipe -f wav`")
         try:
-            with soundfile.SoundFile(raw.fileno(), closefd=False) as file:
-                if file.frames == _UNKNOWN_FRAMES:
-                    raise ValueError(f"{path} does not state its length, as if written to a pipe: {_REDO}")
-                if (duration := file.frames / file.samplerate) > max_duration_s:
-                    raise ValueError(
-                        f"{path} lasts {duration:.0f} s by its header, over max_duration_s={max_duration_s:g}"
-                    )
-                samples, frames = _resample(file)
+            with _Forwards(raw.fileno(), closefd=False) as file:
+                most_frames = max_duration_s * file.samplerate
+                too_long = most_frames < file.frames < _UNKNOWN_FRAMES
+                samples, frames = _resample(file, 0 if too_long else most_frames)
+                if too_long or frames > most_frames:
+                    raise ValueError(f"{path} lasts longer than max_duration_s={max_duration_s:g}")
                 end = f"{frames / file.samplerate:g} s"
                 if _is_cut_short(file, header, frames):
                     raise ValueError(f"{path} is cut short: it breaks off at {end}")
@@ -66,7 +71,9 @@ def _is_cut_short(file: soundfile.SoundFile, header: bytes, frames: int) -> bool
         case "MP3":  # At a constant bit rate the length may be only a guess from the file's size.
             return ": constant" not in log and bool(frames < file.frames - _MP3_SLACK)
     sizes = _WAV_OR_AIFF_SIZE.findall(log)
-    return frames < file.frames or any(int(found) < int(said) < _UNKNOWN_SIZE for said, found in sizes)
+    return frames < file.frames < _UNKNOWN_FRAMES or any(
+        int(found) < int(said) < _UNKNOWN_SIZE for said, found in sizes
+    )
 
 
 def _has_audio_left(raw: IO[bytes]) -> bool:
@@ -78,14 +85,15 @@ def _has_audio_left(raw: IO[bytes]) -> bool:
     return b"APETAGEX" not in raw.read()  # Such a tag may hold a picture.
 
 
-def _resample(file: soundfile.SoundFile) -> tuple[NDArray[np.float32], int]:
-    """The samples, and how many frames they came from."""
+def _resample(file: soundfile.SoundFile, most_frames: float) -> tuple[NDArray[np.float32], int]:
+    """The samples, and how many frames they came from. Reading stops soon after `most_frames`."""
     stream = soxr.ResampleStream(file.samplerate, SAMPLE_RATE, 1, dtype="float32")
     parts, frames = [], 0
     while True:
-        block = file.read(_BLOCK_FRAMES, dtype="float32", always_2d=True).mean(axis=1)
+        wanted = min(_BLOCK_FRAMES, file.frames - frames)  # More would be decoded, then thrown away.
+        block = file.read(wanted, dtype="float32", always_2d=True).mean(axis=1)
         frames += len(block)
-        last = len(block) < _BLOCK_FRAMES
+        last = len(block) < _BLOCK_FRAMES or frames > most_frames
         parts.append(block if file.samplerate == SAMPLE_RATE else stream.resample_chunk(block, last=last))
         if last:
             return np.concatenate(parts), frames
