@@ -1,5 +1,6 @@
 import random
 import re
+import unicodedata
 
 import numpy as np
 import pytest
@@ -54,6 +55,11 @@ def test_agreement_of_signatures_is_binomial_around_the_similarity():
 def test_scripts_without_spaces_are_compared_by_character():
     text = "".join(map(chr, range(0x4E00, 0x4E00 + 104)))
     assert similarity(text, text[:50] + "猫" + text[51:]) == 95 / 105
+
+
+def test_composed_and_decomposed_letters_make_the_same_word():
+    assert similarity("Café 한국", unicodedata.normalize("NFD", "café 한국")) == 1
+    assert similarity("café", "cafe") == 0
 
 
 def test_vowel_signs_are_part_of_a_word():

@@ -72,7 +72,7 @@ def odd_constants(count: int) -> Hashes:
 
 
 def _shingle_group(texts: Sequence[str], ngram: int) -> list[Hashes]:
-    lowered = [text.lower() for text in texts]
+    lowered = [unicodedata.normalize("NFC", text).lower() for text in texts]
     words, positions = _words(lowered)
     ends = np.searchsorted(positions, np.cumsum([len(text) + 1 for text in lowered])).tolist()
     factors = odd_constants(ngram)
