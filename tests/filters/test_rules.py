@@ -111,6 +111,7 @@ GOPHER_REPETITION = {
     "30% duplicate lines": ("\n".join([*blocks(6), *["ok"] * 4]), None),
     "40% duplicate lines": ("\n".join([*blocks(5), *["ok"] * 5]), "duplicate_lines"),
     "a long line twice": ("\n".join(blocks(3) + blocks(1)), "duplicate_line_chars"),
+    "padding hides nothing": (("\t" * 99 + "\n").join(blocks(3) + blocks(1)), "duplicate_line_chars"),
     "2-gram at 11/60": (with_repeats("click there", 10, 8), None),
     "2-gram at 11/54": (with_repeats("click there", 10, 7), "top_2_gram"),
     "3-gram at 17/90": (with_repeats("click there today", 10, 12), "top_3_gram"),

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 from collections.abc import Iterator, Mapping
 
 from curator_exec_stages._filters import options
 from curator_exec_stages._filters.base import RuleFilter
 from curator_exec_stages._filters.measures import above, filled, repeats
 
-_PARAGRAPH_BREAK = re.compile(r"\n\s*\n")
 _MARKS = ',.;:!?()[]"“”-–—/…'
 
 
@@ -48,14 +46,14 @@ class GopherRepetitionFilter(RuleFilter):
                 yield f"{field}={value!r}: map each n (2 or more) to a fraction, as in {{2: 0.2}}, or None"
 
     def _reason(self, text: str) -> str | None:
-        lines = text.splitlines()
+        lines = list(map(str.strip, text.splitlines()))  # Or padding would dilute every share.
         text = "\n".join(lines).strip()
         if not text:
             return "empty"
         for unit, pieces, most, most_chars in (
             (
                 "paragraph",
-                filled(_PARAGRAPH_BREAK.split(text)),
+                filled(text.split("\n\n")),
                 self.max_duplicate_paragraphs,
                 self.max_duplicate_paragraph_chars,
             ),
