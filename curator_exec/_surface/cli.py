@@ -1,0 +1,151 @@
+"""The `curator-exec` command."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import difflib
+import enum
+import json
+import os
+import re
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import Any
+
+from curator_exec._planning.registry import DEFAULT_BACKEND, backend_names, find_backend
+from curator_exec._running.interrupts import orderly_sigterm
+from curator_exec._spec.compiler import compile_pipeline
+from curator_exec._surface.config import load_config, read_option
+from curator_exec._surface.explain import explain
+from curator_exec._surface.failed import check_writable, keep_failed
+from curator_exec._surface.flags import parse_flags
+from curator_exec._surface.job import Job
+from curator_exec._surface.overrides import Override
+from curator_exec._surface.problems import in_short
+from curator_exec._surface.script import load_script
+from curator_exec._values.errors import BackendError, CuratorError, SpecError, StageError, UnsupportedError
+
+_FRAMES_SHOWN = 3
+_LINES_SHOWN = 25
+_LONGEST_LINE = 1000
+
+
+class Status(enum.IntEnum):
+    """The command's exit status. SIGTERM brings its own, 143."""
+
+    FINISHED = 0
+    FAILED = 1
+    REFUSED = 2
+    SKIPPED = 3
+    INTERRUPTED = 130
+    PIPE_CLOSED = 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Carry out a command line, and return the exit status."""
+    verbose = False
+    try:
+        flags = parse_flags(sys.argv[1:] if argv is None else argv)
+        verbose = "verbose" in flags.options
+        if flags.command == "backends":
+            return _backends(flags.json)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(orderly_sigterm())
+            with contextlib.redirect_stdout(sys.stderr if getattr(flags, "json", False) else sys.stdout):
+                job = stack.enter_context(_load(flags.file, [Override.parse(text) for text in flags.set]))
+            options = {**job.options, **{key: read_option(key, v) for key, v in flags.options.items()}}
+            verbose = options.get("verbose", False)
+            return (_run if flags.command == "run" else _explain)(job, options, flags)
+    except KeyboardInterrupt as interrupt:
+        return getattr(interrupt, "code", Status.INTERRUPTED)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more at exit.
+        return Status.PIPE_CLOSED
+    except Exception as error:
+        if verbose and (error.__cause__ or not isinstance(error, CuratorError)):
+            traceback.print_exception(error.__cause__ if isinstance(error, CuratorError) else error)
+        print(f"curator-exec: error: {error if verbose else _briefly(error)}", file=sys.stderr)
+        return Status.REFUSED if isinstance(error, SpecError | UnsupportedError) else Status.FAILED
+
+
+def _load(file: str, overrides: Sequence[Override]) -> contextlib.AbstractContextManager[Job]:
+    script = re.fullmatch(r"(.*\.py)(?::(\w+))?", file, re.DOTALL)
+    path = script[1] if script else file
+    if not os.path.exists(path):
+        folder, name = os.path.split(path)
+        close = difflib.get_close_matches(
+            name, os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
+        )
+        advice = f". Did you mean {os.path.join(folder, close[0])!r}?" if close else ""
+        raise SpecError(f"{path}: there is no such file{advice}")
+    return load_script(path, script[2] or "pipeline", overrides) if script else load_config(path, overrides)
+
+
+def _run(job: Job, options: dict[str, Any], flags: argparse.Namespace) -> Status:
+    backend = job.find_backend(flags.backend)
+    if missing := backend.missing():
+        raise UnsupportedError(missing)
+    if failed_path := options.get("keep_failed"):
+        check_writable(failed_path)
+    options = {"progress": True, **options, "keep_failed": bool(failed_path)}
+    with contextlib.ExitStack() as stack:
+        if job.cluster and not options.get("address") and not backend.single_process:
+            options["address"] = stack.enter_context(job.started_cluster())
+        result = job.pipeline.run(
+            job.inputs() if job.inputs else None, backend=backend, collect=False, **options
+        )
+    if failed_path:
+        keep_failed(result.failures, failed_path)
+    return Status.SKIPPED if result.failures else Status.FINISHED
+
+
+def _explain(job: Job, options: dict[str, Any], flags: argparse.Namespace) -> Status:
+    spec = compile_pipeline(
+        job.pipeline.name,
+        job.pipeline.stages,
+        fuse=options.get("fuse", True),
+        split_source=bool(options.get("checkpoint_dir")) and job.inputs is None,
+    )
+    if flags.backend:
+        explanation = explain(spec, job.find_backend(flags.backend), flags.cluster)
+    else:
+        explanation = explain(spec, None, flags.cluster, configured=job.own_backend())
+    print(explanation.to_json() if flags.json else explanation, flush=True)
+    return Status.FINISHED
+
+
+def _backends(as_json: bool) -> Status:
+    rows = []
+    for name in backend_names():
+        try:
+            backend = find_backend(name)
+            missing, summary = backend.missing(), (type(backend).__doc__ or "").strip().partition("\n")[0]
+        except BackendError as error:
+            missing, summary = str(error), ""
+        default = name == DEFAULT_BACKEND
+        rows.append(
+            {"name": name, "default": default, "ready": not missing, "missing": missing, "about": summary}
+        )
+    if as_json:
+        print(json.dumps(rows, indent=2), flush=True)
+        return Status.FINISHED
+    width = max(map(len, backend_names()), default=0)
+    for row in rows:
+        state = "not ready" if row["missing"] else "default" if row["default"] else "ready"
+        print(f"{row['name']:{width}}  {state:9}  {row['missing'] or row['about']}", flush=True)
+    return Status.FINISHED
+
+
+def _briefly(error: Exception) -> str:
+    """The message, the last frames of a worker's traceback, and how to see what was left out."""
+    text = error.summary if isinstance(error, StageError) else in_short(error)
+    lines = [line[:_LONGEST_LINE] for line in text.split("\n")[:_LINES_SHOWN]]
+    is_cut = "\n".join(lines) != text or not isinstance(error, CuratorError)
+    if isinstance(error, StageError):
+        frames = re.findall(r'^  File ".*(?:\n    (?![ ~^]*$).*)?', error.traceback, re.MULTILINE)
+        own = [frame for frame in frames if not re.match(r'  File "[^"]*/curator_exec(_stages)?/', frame)]
+        lines += own[-_FRAMES_SHOWN:]
+        is_cut |= len(frames) > len(own[-_FRAMES_SHOWN:])
+    return "\n".join([*lines, *["--verbose shows this in full."] * is_cut])

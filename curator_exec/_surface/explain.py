@@ -1,0 +1,146 @@
+"""What a pipeline would do on each backend, worked out without starting anything."""
+
+from __future__ import annotations
+
+import copy
+import json
+import math
+import os
+from collections.abc import Mapping, Set
+from typing import Any
+
+import attrs
+
+from curator_exec._planning.backend import Backend
+from curator_exec._planning.fit import describe, fit_notes, shortfalls, worker_count
+from curator_exec._planning.registry import backend_names, find_backend
+from curator_exec._spec.spec import PipelineSpec, StageSpec, StepSpec
+from curator_exec._surface.explain_text import as_text
+from curator_exec._values.cluster import Cluster
+from curator_exec._values.errors import BackendError, SpecError
+from curator_exec._values.settings import Autoscale, Fixed, PerNode, Sizing
+
+_FORMAT = 1
+
+
+class Explanation:
+    """A pipeline's steps, whether they fit a cluster, and each backend's own settings. Print it."""
+
+    def __init__(self, data: dict[str, Any]) -> None:
+        self._data = data
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same as plain data."""
+        return copy.deepcopy(self._data)
+
+    def to_json(self) -> str:
+        """The same as JSON."""
+        return json.dumps(self._data, indent=2)
+
+    def __repr__(self) -> str:
+        return as_text(self._data)
+
+
+def explain(
+    spec: PipelineSpec,
+    backend: str | Backend | None,
+    cluster: Cluster | str | os.PathLike[str] | None,
+    *,
+    configured: Backend | None = None,
+) -> Explanation:
+    """Explain `spec` for one backend or for all, among which `configured` replaces the one of its name."""
+    if isinstance(cluster, str | os.PathLike):
+        cluster = Cluster.load(cluster)
+    elif cluster is None:
+        cluster = Cluster.this_machine()
+    elif not isinstance(cluster, Cluster):
+        raise SpecError(f"cluster={cluster!r:.80}: use the path of a cluster file, or a Cluster")
+    if backend is not None:
+        chosen = find_backend(backend)
+        backends = {chosen.name: _translation(chosen, spec, cluster)}
+    else:
+        backends = {name: _attempt(name, configured, spec, cluster) for name in backend_names()}
+    lacking = shortfalls(spec, cluster.at_most)
+    phases = [
+        {
+            "steps": [_step(step, spec, None if lacking else cluster) for step in phase.steps],
+            "barrier": phase.barrier and phase.barrier.name,
+        }
+        for phase in spec.phases
+    ]
+    data = {
+        "format": _FORMAT,
+        "pipeline": spec.name,
+        "cluster": {
+            "nodes": describe(cluster.nodes),
+            "spare": describe(cluster.spare) if cluster.spare else None,
+        },
+        "fits": not lacking,
+        "shortfalls": lacking,
+        "fit_notes": [f"stage {step.name!r} {text}" for step, text in fit_notes(spec, cluster)],
+        "phases": phases,
+        "backends": backends,
+    }
+    return Explanation(_plain(data))
+
+
+def _attempt(name: str, configured: Backend | None, spec: PipelineSpec, cluster: Cluster) -> dict[str, Any]:
+    """A plug-in that is broken must not hide the others."""
+    try:
+        backend = configured if configured and configured.name == name else find_backend(name)
+        return _translation(backend, spec, cluster)
+    except Exception as error:
+        problem = str(error) if isinstance(error, BackendError) else f"translate failed: {error!r}"
+        return {"missing": problem, "steps": []}
+
+
+def _translation(backend: Backend, spec: PipelineSpec, cluster: Cluster) -> dict[str, Any]:
+    steps = [
+        {"name": step.name, "native": plan.native, "notes": [attrs.asdict(note) for note in plan.notes]}
+        for step, plan in zip(spec.steps, backend.translate(spec, cluster).steps, strict=True)
+    ]
+    return {"missing": backend.missing(), "steps": steps}
+
+
+def _step(step: StepSpec, spec: PipelineSpec, cluster: Cluster | None) -> dict[str, Any]:
+    return {
+        "index": step.index,
+        "name": step.name,
+        "boundary": step.boundary,
+        "workers": cluster and attrs.asdict(worker_count(step, spec, cluster)),
+        "stages": [_stage(stage) for stage in step.stages],
+    }
+
+
+def _stage(stage: StageSpec) -> dict[str, Any]:
+    settings = stage.settings
+    values = attrs.asdict(settings, recurse=False)
+    del values["name"], values["sizing"]
+    values["resources"] = attrs.asdict(settings.resources)
+    values["placement"] = attrs.asdict(settings.placement, recurse=False) | {
+        "group": settings.placement.group_id
+    }
+    kind = type(stage.stage).__name__
+    return {"name": stage.name, "type": kind, "settings": _sizing(settings.sizing) | values}
+
+
+def _sizing(sizing: Sizing) -> dict[str, Any]:
+    match sizing:
+        case Fixed(count):
+            return {"num_workers": count}
+        case PerNode(count):
+            return {"num_workers_per_node": count}
+        case Autoscale(minimum, maximum, initial):
+            return {"min_workers": minimum, "max_workers": maximum, "initial_workers": initial}
+    return {}
+
+
+def _plain(value: Any) -> Any:
+    """`value` in the types that strict JSON has."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | Set):
+        return [_plain(item) for item in (sorted(value, key=str) if isinstance(value, Set) else value)]
+    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    return str(value)

@@ -1,0 +1,39 @@
+"""The file in which the command keeps skipped tasks."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from curator_exec._reporting.result import Failure
+from curator_exec._runtime.codec import dumps
+from curator_exec._values.errors import CuratorError, SpecError
+
+_FORMAT = 1
+
+
+def check_writable(path: str) -> None:
+    """Refuse before the run what would fail after it."""
+    folder = Path(path).absolute().parent
+    if os.path.isdir(path) or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise SpecError(f"keep_failed={path!r}: name a file in a folder that exists and can be written")
+
+
+def keep_failed(failures: Sequence[Failure], path: str) -> None:
+    """Replace the file with this run's failures, also if there are none."""
+    draft = Path(f"{path}.{os.getpid()}.part")
+    try:
+        draft.write_bytes(dumps({"format": _FORMAT, "failures": [_record(f) for f in failures]}))
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _record(failure: Failure) -> dict[str, Any]:
+    record: dict[str, Any] = {"stage": failure.stage, "task_id": failure.task_id, "error": failure.error}
+    try:
+        return record | {"task": failure.task}
+    except CuratorError:  # It does not pickle.
+        return record

@@ -1,0 +1,78 @@
+"""What the command reads from a file: a pipeline, its inputs and how to run it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from importlib import metadata
+from typing import Any
+
+import attrs
+
+from curator_exec._planning.backend import Backend
+from curator_exec._planning.registry import find_backend
+from curator_exec._surface.arguments import Signature, call, mapping_in
+from curator_exec._surface.pipeline import Pipeline
+from curator_exec._surface.problems import blamed
+from curator_exec._values.documents import Value
+
+CLUSTERS = "curator_exec.clusters"
+
+
+@attrs.frozen(kw_only=True)
+class Job:
+    """A loaded file.
+
+    Attributes:
+        inputs: Gives the inputs, and is called only for a run. None makes the first stage the source.
+        options: Run options by keyword. `keep_failed` is a file's path here.
+        backend: The file's backend: its name, and its options.
+        cluster: The key and content of the section that starts a cluster.
+    """
+
+    pipeline: Pipeline
+    inputs: Callable[[], Iterable[Any]] | None
+    options: Mapping[str, Any] = attrs.field(factory=dict)
+    backend: tuple[Value, Mapping[str, Value]] | None = None
+    cluster: tuple[str, Value] | None = None
+
+    def find_backend(self, flag: str | None) -> Backend:
+        """The backend chosen by the flag, the variable, the file or the default, in that order."""
+        chosen = flag or os.environ.get("CURATOR_EXEC_BACKEND")
+        if not chosen or (self.backend and self.backend[0].text == chosen):
+            return self.own_backend() or find_backend(None)
+        with blamed("--backend" if flag else "CURATOR_EXEC_BACKEND"):
+            return find_backend(chosen)
+
+    def own_backend(self) -> Backend | None:
+        """The file's backend, with its options."""
+        if self.backend is None:
+            return None
+        name, options = self.backend
+        with blamed(name.place):
+            backend = find_backend(name.text)
+        return call(type(backend), options, f"the backend {name.text!r}", name.place) if options else backend
+
+    @contextlib.contextmanager
+    def started_cluster(self) -> Iterator[str]:
+        """Runs the file's cluster for the length of the block, and gives its address."""
+        assert self.cluster
+        key, section = self.cluster
+        with blamed(section.place):
+            start = metadata.entry_points(group=CLUSTERS)[key].load()
+        arguments = Signature.of(start).bind(mapping_in(section, key), key, section.place)
+        with start(**arguments) as address:
+            yield address
+
+
+@contextlib.contextmanager
+def importable(*folders: str) -> Iterator[None]:
+    """Puts `folders` first on the module search path."""
+    before = list(sys.path)
+    sys.path[:0] = folders
+    try:
+        yield
+    finally:
+        sys.path[:] = before

@@ -1,0 +1,94 @@
+"""Applies settings from a `with:` section or from `--set` to a stage."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from curator_exec._authoring.settings import default_name
+from curator_exec._authoring.stage import Barrier, CompositeStage, ProcessingStage, Stage, expand
+from curator_exec._surface.arguments import Signature, convert, mapping_in
+from curator_exec._surface.problems import Problems, blamed
+from curator_exec._values.documents import Value
+from curator_exec._values.errors import suggest
+from curator_exec._values.rules import FIELDS
+from curator_exec._values.settings import Placement, Resources
+
+_HINTS = typing.get_type_hints(ProcessingStage) | {
+    "num_workers": int | None,
+    "num_workers_per_node": float | None,
+}
+_SETTINGS = Signature({field: _HINTS[field] for field in FIELDS})
+_NESTED = ("resources", "placement", "env", "labels")
+
+
+def name_of(stage: Stage) -> str:
+    """What a stage is called before the compiler numbers repeats."""
+    return stage.name or default_name(stage)
+
+
+def tuned(stage: Stage, section: Value) -> Stage:
+    """A copy of `stage` with the settings in `section`. For a composite they are under its children's names."""
+    values = mapping_in(section, "with")
+    if isinstance(stage, CompositeStage):
+        return _tuned_composite(stage, values, section.place)
+    assert isinstance(stage, ProcessingStage | Barrier)
+    changes = _changes(stage, values, section.place)
+    with blamed(section.place, values):
+        return stage.with_(**changes)
+
+
+def _tuned_composite(stage: CompositeStage, values: dict[str, Value], place: str) -> Stage:
+    if "name" in values and not isinstance(values["name"].data, dict):
+        name = convert(values.pop("name"), str, "name")
+        with blamed(place):
+            stage = stage.with_(name=name)
+    with blamed(place):
+        children = {name_of(child): child for child in expand([stage])}
+    with Problems() as problems:
+        for name, section in values.items():
+            with problems.noted():
+                if name not in children:
+                    advice = suggest(name, children)
+                    if name in FIELDS:
+                        advice = f"It is a composite: put the setting under one of {', '.join(children)}."
+                    raise section.refusal(f"stage {name_of(stage)!r} has no child {name!r}. {advice}")
+                settings = mapping_in(section, name)
+                changes = _changes(children[name], settings, section.place)
+                with blamed(section.place, settings):
+                    stage = stage.with_({name: changes})
+    return stage
+
+
+def _changes(stage: Stage, values: Mapping[str, Value], place: str) -> dict[str, Any]:
+    """The keywords for `with_`. A nested setting changes the entries that it names and keeps the others."""
+    owner, changes = f"stage {name_of(stage)!r}", {}
+    with Problems() as problems:
+        for key, value in values.items():
+            with problems.noted():
+                if key not in FIELDS:
+                    raise value.refusal(f"{owner} has no setting {key!r}. {suggest(key, FIELDS)}")
+                if key not in _NESTED or (value.data is None and key != "resources"):
+                    changes |= _SETTINGS.bind({key: value}, owner, place)
+                else:
+                    changes[key] = _merged(getattr(stage, key, None), key, value)
+    return changes
+
+
+def _merged(current: Any, key: str, section: Value) -> Any:
+    if key in ("env", "labels"):
+        return _entries(current, section, str, key)
+    values, kind = mapping_in(section, key), Resources if key == "resources" else Placement
+    current, changes = current or kind(), {}
+    if kind is Resources and "custom" in values:
+        changes["custom"] = _entries(current.custom, values.pop("custom"), float, "custom")
+    return attrs.evolve(current, **changes, **Signature.of(kind).bind(values, key, section.place))
+
+
+def _entries(current: Mapping[str, Any] | None, section: Value, kind: type, key: str) -> dict[str, Any]:
+    """`current` with the entries of `section`. Null removes one."""
+    given = {name: convert(value, kind | None, name) for name, value in mapping_in(section, key).items()}
+    return {name: value for name, value in {**(current or {}), **given}.items() if value is not None}
