@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import pickle
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import attrs
@@ -86,6 +88,7 @@ class StepStatus:
         pending: Workers that are starting, or for which there is no room yet.
         total: How many tasks it gets in this run, once that is known.
         waiting: What keeps it from starting, if anything does.
+        held_back: It gets no work until the next step's queue has room.
     """
 
     spec: StepSpec
@@ -94,7 +97,24 @@ class StepStatus:
     pending: int = 0
     total: int | None = None
     waiting: str | None = None
+    held_back: bool = False
     finished: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class Bottleneck:
+    """The stage that took the longest for the workers that it had.
+
+    Attributes:
+        reason: What was measured.
+        advice: What should help.
+        change: The advice as keywords for the stage's `with_`. Empty when no setting would help.
+    """
+
+    stage: str
+    reason: str
+    advice: str
+    change: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
 
 
 @attrs.define(kw_only=True)
@@ -127,3 +147,24 @@ class RunResult:
     def failed_inputs(self) -> list[Any]:
         """The skipped tasks, as the stages that failed on them received them. Needs `keep_failed=True`."""
         return [failure.task for failure in self.failures]
+
+    # Every worker imports this module, so what presents a result is imported on use.
+
+    @property
+    def bottleneck(self) -> Bottleneck | None:
+        """The stage to tune first. None if no stage took any time to speak of."""
+        from curator_exec._reporting.bottleneck import find_bottleneck
+
+        return find_bottleneck(self)
+
+    def summary(self) -> str:
+        """The closing table, with drops, the stages' own metrics and the bottleneck."""
+        from curator_exec._reporting.table import summary
+
+        return summary(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the report as JSON or as one self-contained HTML page, according to the suffix."""
+        from curator_exec._reporting.saving import checked_path, save
+
+        save(self, checked_path(path))

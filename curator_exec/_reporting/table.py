@@ -1,0 +1,70 @@
+"""The closing table."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from curator_exec._reporting.result import RunResult, StageStats
+from curator_exec._reporting.wording import clip, duration, grid, inert, largest, size, some, spread
+
+HEADINGS = (
+    *("tasks in", "out", "rows in", "out", "failed", "retries", "restarts"),
+    *("set-up", "busy", "memory", "workers"),
+)
+_MOST_NAMED = 5
+
+
+def headline(result: RunResult) -> str:
+    """How the run ended."""
+    word = {"finished": "finished in", "running": "has run for"}.get(result.status, f"{result.status} after")
+    skipped = f"; {some(result.sources_skipped, 'source')} done earlier" if result.sources_skipped else ""
+    return inert(f"{result.name} {word} {duration(result.seconds)} on {result.backend}{skipped}")
+
+
+def fused(result: RunResult) -> set[str]:
+    """The stages that share their workers with the one before."""
+    return {stage.name for status in result._steps for stage in status.spec.stages[1:]}
+
+
+def cells(stats: StageStats) -> list[str]:
+    """A stage's figures, in the order of `HEADINGS`."""
+    counts = (stats.tasks_in, stats.tasks_out, stats.rows_in, stats.rows_out)
+    return [
+        *(f"{count:,}" for count in (*counts, stats.failed, stats.retries, stats.restarts)),
+        *(duration(stats.setup_s), duration(stats.busy_s)),
+        *(size(stats.peak_memory), spread(stats.workers_per_node)),
+    ]
+
+
+def skipped_tasks(result: RunResult) -> str | None:
+    """A sentence about the tasks that the run went on without, if there are any."""
+    specs = (stage for status in result._steps for stage in status.spec.stages)
+    skipping = {spec.name for spec in specs if spec.settings.on_error == "skip"}
+    if not (failures := [failure for failure in result.failures if failure.stage in skipping]):
+        return None
+    first, stages = failures[0], Counter(failure.stage for failure in failures)
+    were = "was" if len(failures) == 1 else "were"
+    return (
+        f"{some(len(failures), 'task')} failed and {were} skipped ({largest(stages, _MOST_NAMED)}). "
+        f"Task {first.task_id}: {clip(inert(first.error[:1000]), 200)}"
+    )
+
+
+def summary(result: RunResult, width: int | None = None) -> str:
+    """The table with its remarks. If it is wider than `width`, columns of zeros are left out."""
+    joined = fused(result)
+    rows = [["stage", *HEADINGS]]
+    rows += [["+ " * (name in joined) + inert(name), *cells(stats)] for name, stats in result.stages.items()]
+    if width and len(grid(rows)[0]) > width:
+        columns = [column for column in zip(*rows, strict=True) if set(column[1:]) - {"0", "0 ms"}]
+        rows = [list(row) for row in zip(*columns, strict=True)]
+    lines = [headline(result), *grid(rows)]
+    for name, stats in result.stages.items():
+        kinds = (("dropped", stats.drops), ("counted", stats.metrics))
+        if remarks := [f"{verb} {largest(counts, _MOST_NAMED)}" for verb, counts in kinds if counts]:
+            lines.append(f"{inert(name)} {'; '.join(remarks)}")
+    if skipped := skipped_tasks(result):
+        lines.append(skipped)
+    if result.status != "failed" and (slowest := result.bottleneck):
+        lines.append(inert(f"Bottleneck: {slowest.stage}, {slowest.reason}. {slowest.advice}"))
+    return "\n".join(lines)
