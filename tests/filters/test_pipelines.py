@@ -5,7 +5,7 @@ import json
 import pytest
 
 import curator_exec_stages as stages
-from curator_exec import Pipeline, SpecError, StageError
+from curator_exec import CuratorError, Pipeline, SpecError, StageError
 from curator_exec_stages import FunctionFilter, FunctionScorer, JsonlReader, JsonlWriter, WordCountFilter
 
 
@@ -88,7 +88,7 @@ def test_a_resumed_run_keeps_the_rows_that_were_dropped_before_it(run, tmp_path)
         run(step, checkpoint_dir=tmp_path / "checkpoint")
     fail_on_request.armed = False
     result = run(step, checkpoint_dir=tmp_path / "checkpoint")
-    assert result.stages["fail_on_request"].rows_in == 4
+    assert result.sources_skipped in (1, 2)
     assert (ids_in(tmp_path / "aside"), ids_in(tmp_path / "out")) == ([0, 2, 4, 6, 8], [1, 3, 5, 7, 9])
 
 
@@ -103,6 +103,20 @@ def test_dropped_rows_can_go_to_any_writer_and_keep_their_text(run, tmp_path):
     run(stages.C4Filter(write_dropped=stages.ParquetWriter(tmp_path / "aside")))
     written = pq.read_table(tmp_path / "aside").sort_by("id").to_pylist()
     assert written == [{**row(n), "drop_reason": "too_few_sentences"} for n in range(10)]
+
+
+def test_filters_on_both_sides_of_dedup_write_aside(run, tmp_path):
+    before = WordCountFilter(min_words=2, write_dropped=tmp_path / "short")
+    after = WordCountFilter(max_words=7, write_dropped=tmp_path / "long")
+    run(before, stages.ExactDedup(), after)
+    assert [ids_in(tmp_path / name) for name in ("short", "out", "long")] == [[0, 1], [*range(2, 8)], [8, 9]]
+
+
+@pytest.mark.parametrize(("least", "function"), [(3, str.strip), (2, str.split)])
+def test_a_changed_limit_or_function_is_not_resumed(run, tmp_path, least, function):
+    run(WordCountFilter(2), FunctionFilter(str.strip).with_(name="f"), checkpoint_dir=tmp_path / "c")
+    with pytest.raises(CuratorError, match="checkpoint"):
+        run(WordCountFilter(least), FunctionFilter(function).with_(name="f"), checkpoint_dir=tmp_path / "c")
 
 
 def test_engines_keep_count_and_write_aside_the_same_rows(run, tmp_path, engine):

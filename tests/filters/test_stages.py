@@ -169,7 +169,7 @@ import sys, curator_exec_stages as s
 for f in s.GopherQualityFilter(), s.GopherRepetitionFilter(), s.C4Filter(), s.FineWebFilter(), s.WordCountFilter(1):
     f.process(s.DocumentBatch([{"text": "some words"}]))
 print(sorted(sys.modules.keys() & {"ftfy", "pycld2", "phonenumbers", "pyarrow"}))
-"""  # noqa: E501
+"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 
 
@@ -225,3 +225,15 @@ def test_a_modifier_keeps_the_bytes_of_other_fields(tmp_path):
     [written] = (tmp_path / "out").glob("*.jsonl")
     assert written.read_text().replace(" ", "") == '{"zip":"00123","n":1.10,"text":"<EMAIL>"}\n'
     assert result.stages["EmailRedactor"].metrics == {"redactions": 1, "rows_changed": 1}
+
+
+@pytest.mark.parametrize("stage", MODIFIERS, ids=kind)
+def test_absent_text_stays_absent_beside_a_row_that_changes(tmp_path, stage):
+    others = ['{"id": 1}', '{"id": 2, "text": null}']
+    changing = '{"text": "a\\u0000 a@example.org 202-555-0143"}'
+    (tmp_path / "a.jsonl").write_text("\n".join([*others, changing]))
+    steps = [JsonlReader(tmp_path / "a.jsonl"), stage, JsonlWriter(tmp_path / "out")]
+    result = Pipeline("test", stages=steps).run(backend="local")
+    [written] = (tmp_path / "out").glob("*.jsonl")
+    assert written.read_text().splitlines()[:2] == others
+    assert sum(stats.metrics.get("rows_changed", 0) for stats in result.stages.values()) == 1

@@ -79,8 +79,7 @@ class TextStage(ProcessingStage[DocumentBatch, DocumentBatch]):
 
             self._warned = True
             logger.warning(
-                "{}: no row in the batch that starts at {} has the field {!r}. They have {}: set text_field?",
-                self.name or self._default_name(),
+                "No row in the batch that starts at {} has the field {!r}. They have {}: set text_field?",
                 batch.locate(0),
                 self.text_field,
                 ", ".join(fields[:20]) or "no fields",
