@@ -128,6 +128,11 @@ def test_gopher_repetition(case):
     assert verdict(GopherRepetitionFilter(), text) == reason
 
 
+def test_ngram_sizes_may_be_text_as_in_a_pipeline_file():
+    stage = GopherRepetitionFilter(max_top_ngram_chars={"2": 0.1})
+    assert verdict(stage, with_repeats("click there", 10, 8)) == "top_2_gram"
+
+
 def top_chars(tokens, n):
     grams = Counter(" ".join(tokens[i : i + n]) for i in range(len(tokens) - n + 1))
     times, length = max(((times, len(gram)) for gram, times in grams.items()), default=(0, 0))

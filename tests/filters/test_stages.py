@@ -137,7 +137,7 @@ def test_a_task_that_is_no_batch_gets_the_fix():
         (lambda: stages.GopherQualityFilter(max_bullet_lines=90), "from 0 to 1"),
         (lambda: stages.GopherQualityFilter(stop_words="the"), "a list of strings"),
         (lambda: stages.GopherQualityFilter(stop_words=["der"]), "more than the number of stop_words"),
-        (lambda: stages.GopherRepetitionFilter(max_top_ngram_chars={"2": 0.2}), "map each n"),
+        (lambda: stages.GopherRepetitionFilter(max_top_ngram_chars={"two": 0.2}), "map each n"),
         (lambda: stages.C4Filter(line_endings=False), "line_endings=False"),
         (lambda: stages.FineWebFilter(max_short_lines=float("nan")), "max_short_lines=nan"),
         (lambda: stages.UnicodeRepair(normalization="nfc"), "'NFC'"),

@@ -9,6 +9,7 @@ from curator_exec_stages._filters import options
 from curator_exec_stages._filters.base import RuleFilter
 from curator_exec_stages._filters.measures import above, filled, repeats
 
+_PER_N = ("max_top_ngram_chars", "max_duplicate_ngram_chars")
 _MARKS = ',.;:!?()[]"“”-–—/…'
 
 
@@ -32,11 +33,17 @@ class GopherRepetitionFilter(RuleFilter):
         default_factory=lambda: {5: 0.15, 6: 0.14, 7: 0.13, 8: 0.12, 9: 0.11, 10: 0.1}
     )
 
+    def __post_init__(self) -> None:
+        for field in _PER_N:
+            if isinstance(limits := getattr(self, field), Mapping):  # A pipeline file's keys are text.
+                setattr(self, field, {int(n) if str(n).isdecimal() else n: v for n, v in limits.items()})
+        super().__post_init__()
+
     def _problems(self) -> Iterator[str]:
         yield from super()._problems()
         yield from options.limits(self, "max_duplicate_paragraphs", "max_duplicate_paragraph_chars", most=1)
         yield from options.limits(self, "max_duplicate_lines", "max_duplicate_line_chars", most=1)
-        for field in ("max_top_ngram_chars", "max_duplicate_ngram_chars"):
+        for field in _PER_N:
             value = getattr(self, field)
             if value is not None and not (
                 isinstance(value, Mapping)
