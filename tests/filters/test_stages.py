@@ -142,7 +142,7 @@ def test_a_task_that_is_no_batch_gets_the_fix():
         (lambda: stages.FineWebFilter(max_short_lines=float("nan")), "max_short_lines=nan"),
         (lambda: stages.UnicodeRepair(normalization="nfc"), "'NFC'"),
         (lambda: stages.PhoneRedactor(region="UK").preflight(), "ISO 3166"),
-        (lambda: LanguageFilter([False]), "Norwegian"),
+        (lambda: LanguageFilter([False]), "a list of strings"),
         (lambda: LanguageFilter("English").preflight(), "use 'en'"),
         (lambda: FunctionFilter("no_such_module:f"), "no_such_module"),
         (lambda: FunctionFilter(lambda text: (yield)), "no generator"),

@@ -66,8 +66,8 @@ class LanguageFilter(TextFilter):
             return
         if not self.languages:
             yield f"languages={self.languages!r}: name at least one, or use None to keep them all"
-        elif problems := list(options.string_lists(self, "languages")):
-            yield f'{problems[0]} (YAML reads a bare no as false: write "no" for Norwegian)'
+        else:
+            yield from options.string_lists(self, "languages")
 
     def _judge(
         self, batch: DocumentBatch, texts: list[str | None], missing: str | None

@@ -91,7 +91,7 @@ class PhoneRedactor(_Redactor):
     def _problems(self) -> Iterator[str]:
         yield from super()._problems()
         if not isinstance(self.region, str):
-            yield f'region={self.region!r}: use an ISO 3166 code in quotes, such as "US" or "NO"'
+            yield f'region={self.region!r}: use an ISO 3166 code, such as "US" or "GB"'
 
     def _spans(self, text: str) -> Iterator[Span]:
         import phonenumbers
