@@ -20,7 +20,7 @@ ROWS = [
     [
         ("a.csv", CLEAN, {}),
         ("a.csv", '\ufeff"zip"' + CLEAN[3:].rstrip(), {}),
-        ("a.csv", "\n,,\n" + CLEAN + ",,\n\n", {}),
+        ("a.csv", "\n \n,,\n" + CLEAN + ",,\n  \n\n", {}),
         ("a.csv", 'zip, text ,date,,\r\n00123,"café, ""b""\nc",2020-01-02,,\r\n1e3,,NA,,\r\n', {}),
         ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0), {}),
         ("a.tsv", CLEAN.replace(",", "\t").replace("é\t", "é,"), {}),

@@ -256,6 +256,34 @@ def test_on_resume_changed_input_replaces_its_stale_output(run, put, ids, middle
     assert ids() == [1, 2, 50, 60, 61, 62, 63]
 
 
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_an_input_that_is_put_back_never_keeps_its_successors_rows(run, put, ids, interrupted):
+    @stage
+    def fails_after_writing(path):
+        if os.path.exists("fail"):
+            raise RuntimeError("told to")
+        return path
+
+    stages = JsonlReader(put("a.jsonl", docs(1))), JsonlWriter("out"), fails_after_writing
+    run(*stages, checkpoint_dir="ck")
+    os.rename("a.jsonl", "first")
+    put("a.jsonl", docs(20))
+    if interrupted:
+        marker = put("fail", "")
+        with pytest.raises(StageError):
+            run(*stages, checkpoint_dir="ck")
+        marker.unlink()
+    else:
+        run(*stages, checkpoint_dir="ck")
+    assert ids() == [20]
+    os.replace("first", "a.jsonl")
+    if interrupted:
+        with pytest.raises(CuratorError, match=r"replaced after the checkpoint recorded them: a\.jsonl"):
+            run(*stages, checkpoint_dir="ck")
+    run(*stages, checkpoint_dir="new" if interrupted else "ck")
+    assert ids() == [1]
+
+
 def test_resume_notices_output_that_has_gone(run, put):
     stages = JsonlReader(put("a.jsonl", docs(1))), JsonlWriter("out")
     run(*stages, checkpoint_dir="ck")
@@ -271,6 +299,13 @@ def test_resume_refuses_a_folder_that_another_run_has_written(run, put, mode):
     run(JsonlReader(put("b/a.jsonl", docs(2))), JsonlWriter("out", mode=mode))
     with pytest.raises(SpecError, match=r"another (pipeline|run) has"):
         run(*stages, checkpoint_dir="ck")
+
+
+def test_two_runs_at_once_are_noticed(run, put):
+    reader = JsonlReader(put("a.jsonl", docs(1)))
+    meanwhile = stage(lambda path: run(reader, JsonlWriter("out")) and path)
+    with pytest.raises(CuratorError, match="another run began writing"):
+        run(reader, JsonlWriter("out"), meanwhile)
 
 
 def test_every_engine_writes_the_same_files(run, put, names, written, engine):

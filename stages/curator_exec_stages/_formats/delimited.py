@@ -132,7 +132,7 @@ class CsvReader(DocumentReader):
         for number, cells in self._records(part, path, span.lines_before):
             if number <= header_line:
                 continue
-            if _is_padding(cells):
+            if _is_padding(cells) or (len(names) > 1 and _is_spaces(cells)):
                 count("empty_rows_skipped")
                 continue
             if len(cells) != len(names):
@@ -206,7 +206,7 @@ class CsvReader(DocumentReader):
 
     def _header(self, file: IO[bytes], path: str) -> tuple[int, Sequence[str]]:
         """The header's line and its names."""
-        filled = (record for record in self._records(file, path, 0) if not _is_padding(record[1]))
+        filled = (record for record in self._records(file, path, 0) if "".join(record[1]).strip())
         number, cells = next(filled, (0, []))
         where, names = f"{path}, line {number}", [cell.strip() for cell in cells]
         if "\0" in "".join(names):
@@ -229,6 +229,10 @@ class CsvReader(DocumentReader):
 def _is_padding(cells: list[str]) -> bool:
     """Whether a record is only delimiters, as a spreadsheet saves an empty row."""
     return len(cells) > 1 and not any(cells)
+
+
+def _is_spaces(cells: list[str]) -> bool:
+    return len(cells) == 1 and not cells[0].strip()
 
 
 def _free_name(position: int, names: Sequence[str]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 
 import attrs
 
@@ -13,7 +14,7 @@ from curator_exec_stages._formats.storage import Options, atomic_write, filesyst
 MANIFEST = ".curator-exec.json"
 # Holds unfinished files, and an empty marker for each file begun since the manifest was saved.
 WORK = ".curator-exec-work"
-_MARKER = ".begun"
+_MARKER = re.compile(r"(.+)\.(\d+)\.begun")
 _VERSION = 1
 
 
@@ -27,6 +28,8 @@ class Manifest:
         files: The size of each file that we wrote; None while a run may still change it.
         kept: The files of earlier runs that an appending run leaves alone.
         generation: How many runs have appended.
+        serial: How many runs have begun to write here.
+        written_in: For each file, the serial of the last run that began to write it.
     """
 
     complete: bool = True
@@ -35,9 +38,11 @@ class Manifest:
     fingerprint: str = ""
     work_dir: str = ""
     generation: int = 0
+    serial: int = 0
     inputs: list[str] = attrs.field(factory=list)
     kept: list[str] = attrs.field(factory=list)
     files: dict[str, int | None] = attrs.field(factory=dict)
+    written_in: dict[str, int] = attrs.field(factory=dict)
 
     def save(self, folder: str, options: Options) -> None:
         """Replace the folder's manifest."""
@@ -59,14 +64,16 @@ def load(folder: str, options: Options) -> Manifest:
         raise SpecError(
             f"{path} cannot be read ({error}): remove that output or use another folder"
         ) from None
-    begun = [name for name in sizes(f"{folder}/{WORK}", options) if name.endswith(_MARKER)]
-    manifest.files.update((name.removesuffix(_MARKER), None) for name in begun)
+    for begun in filter(None, map(_MARKER.fullmatch, sizes(f"{folder}/{WORK}", options))):
+        name, serial = begun[1], int(begun[2])
+        manifest.files[name] = None
+        manifest.written_in[name] = max(serial, manifest.written_in.get(name, 0))
     return manifest
 
 
-def mark(folder: str, name: str, options: Options) -> None:
+def mark(folder: str, name: str, serial: int, options: Options) -> None:
     """Record that `name` is ours before it exists, so that it is known even after a crash."""
-    marker = f"{folder}/{WORK}/{name}{_MARKER}"
+    marker = f"{folder}/{WORK}/{name}.{serial}.begun"
     if is_url(folder):
         filesystem(folder, options).pipe_file(marker, b"")
         return

@@ -54,6 +54,7 @@ class OutputFolder:
         self._extensions = extensions
         self._foreign: frozenset[str] = frozenset()
         self._generation = 0
+        self._serial = 0
         self._sync = True
 
     def preflight(self) -> None:
@@ -92,6 +93,7 @@ class OutputFolder:
             continues = not old.complete or run.resumed
             kept = ours.intersection(old.kept) if continues else ours
             self._generation = old.generation + (bool(ours) and not continues)
+        self._serial = old.serial + 1
         manifest.Manifest(
             complete=False,
             run_id=run.run_id,
@@ -99,9 +101,11 @@ class OutputFolder:
             fingerprint=run.fingerprint,
             work_dir=run.work_dir,
             generation=self._generation,
+            serial=self._serial,
             inputs=[path for listing in inputs_of(run) for path in listing.paths],
             kept=sorted(kept),
             files=dict.fromkeys(sorted(ours)),
+            written_in={name: serial for name, serial in old.written_in.items() if name in ours},
         ).save(self.path, self.options)
         if not run.resumed:  # Now rather than at the end, so that a failed run leaves no old rows beside new.
             self._retire(sorted(ours - kept), run)
@@ -119,10 +123,11 @@ class OutputFolder:
             raise FileExistsError(
                 f"{path} is in the way: no writer made it, or it has been edited. Move it or write elsewhere"
             )
-        manifest.mark(self.path, name, self.options)
+        manifest.mark(self.path, name, self._serial, self.options)
         with self.replace(path) as file:
             yield file
         claim_output(path)
+        claim_output(f"{path}/{self._serial}")  # The checkpoint then remembers which writing it vouches for.
 
     def replace(self, path: str) -> contextlib.AbstractContextManager[IO[bytes]]:
         """Write one of our files again, atomically."""
@@ -131,6 +136,8 @@ class OutputFolder:
     def settle(self, run: RunInfo) -> list[str]:
         """The first half of `after_run`: remove stale files, and return the paths of ours that remain."""
         record, present = manifest.load(self.path, self.options), manifest.sizes(self.path, self.options)
+        if record.run_id not in ("", run.run_id):
+            raise RuntimeError(f"another run began writing to {self.path} during this one: give each its own")
         claimed = {
             name for folder, _, name in (p.rpartition("/") for p in run.claimed) if folder == self.path
         }
@@ -138,6 +145,12 @@ class OutputFolder:
             raise FileNotFoundError(
                 f"{self.path} lacks files that were written: {some(missing)}. Every node must see the same "
                 "folder; if they were removed since the checkpoint, start again with a new checkpoint_dir"
+            )
+        writings = {name: f"{self.path}/{name}/{record.written_in.get(name)}" for name in sorted(claimed)}
+        if replaced := [name for name, writing in writings.items() if writing not in run.claimed]:
+            raise RuntimeError(
+                f"{self.path} holds files that were replaced after the checkpoint recorded them: "
+                f"{some(replaced)}. Start again with a new checkpoint_dir"
             )
         ours = record.files.keys() & present.keys()
         self._remove(sorted(ours - claimed - set(record.kept)))
@@ -147,6 +160,7 @@ class OutputFolder:
         """The second half of `after_run`: record the finished output."""
         record, present = manifest.load(self.path, self.options), manifest.sizes(self.path, self.options)
         record.files = {name: present[name] for name in sorted(record.files) if name in present}
+        record.written_in = {name: n for name, n in record.written_in.items() if name in present}
         record.complete = True
         record.save(self.path, self.options)
         work = f"{self.path}/{manifest.WORK}"
