@@ -22,6 +22,7 @@ from curator_exec._runtime.messages import Line
 
 _FRAME_S = 0.25
 _PUBLISH_S = 1.0
+_PATIENCE_S = 5
 _SHORTEST_GAP_S, _LONGEST_GAP_S = 30.0, 300.0  # Between plain lines, which thin out as a run gets older.
 
 
@@ -50,14 +51,12 @@ class Observer:
         self._closed = threading.Event()
         self._undo = contextlib.ExitStack()
         self._undo.enter_context(logs.watching(self._screen.erase))
+        live = self._screen.size() is not None and (self._wants_table or not streaming)
+        self._thread = threading.Thread(
+            target=self._watch, args=(live,), name="curator-exec-progress", daemon=True
+        )
         if progress is not False:
-            live = self._screen.size() is not None and (self._wants_table or not streaming)
-            thread = threading.Thread(
-                target=self._watch, args=(live,), name="curator-exec-progress", daemon=True
-            )
-            thread.start()
-            # The garbage collector may close an abandoned stream on that very thread.
-            self._undo.callback(lambda: thread is threading.current_thread() or thread.join(1))
+            self._thread.start()
         atexit.register(self.close)  # A stream that is never closed gets its report while imports still work.
 
     def update(self, publish: Callable[[Sequence[Gauge]], None]) -> None:
@@ -90,6 +89,9 @@ class Observer:
         self._closed.set()
         atexit.unregister(self.close)
         self._undo.close()
+        # The garbage collector may close an abandoned stream on that very thread.
+        if self._thread.is_alive() and self._thread is not threading.current_thread():
+            self._thread.join(_PATIENCE_S)
         self._screen.show(())
         result = self._result
         if result.status == "running":
