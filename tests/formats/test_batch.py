@@ -2,6 +2,7 @@ import json
 import pickle
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -11,14 +12,14 @@ from curator_exec_stages import DocumentBatch, JsonlReader, JsonlWriter, Parquet
 ROWS = [{"id": n, "text": text} for n, text in enumerate(["a", None, "c"])]
 
 
-@pytest.fixture(params=["dicts", "jsonl", "parquet"])
+@pytest.fixture(params=["dicts", "table", "jsonl", "parquet"])
 def batch(request, put, batches):
     if request.param == "jsonl":
         return batches(JsonlReader(put("a.jsonl", ROWS)))[0]
     if request.param == "parquet":
         pq.write_table(pa.Table.from_pylist(ROWS), "a.parquet")
         return batches(ParquetReader("a.parquet"))[0]
-    return DocumentBatch(ROWS, name="a")
+    return DocumentBatch(pa.Table.from_pylist(ROWS) if request.param == "table" else ROWS, name="a")
 
 
 def test_every_form_has_the_same_rows(batch):
@@ -62,6 +63,14 @@ def test_numpy_values_and_nan_are_written():
     rows = [{"v": np.array([1, 2]), "s": np.float32(0.5), "b": np.True_, "inf": float("inf"), "none": None}]
     with open(JsonlWriter("out").process(DocumentBatch(rows))) as file:
         assert json.load(file) == {"v": [1, 2], "s": 0.5, "b": True, "inf": float("inf"), "none": None}
+
+
+def test_times_from_numpy_and_pandas_are_written_as_text(written):
+    text = "2020-01-02T03:04:05.123456789"
+    JsonlWriter("out").process(
+        DocumentBatch([{"a": np.datetime64(text), "b": pd.Timestamp(text), "c": pd.NaT}])
+    )
+    assert written() == [{"a": text, "b": text, "c": None}]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -20,7 +21,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 @attrs.frozen(init=False, eq=False, repr=False, getstate_setstate=False)
 class DocumentBatch:
-    """Rows of named fields. A batch never changes: its methods return new ones.
+    """Rows of named fields, from mappings or a `pyarrow.Table`. Its methods return new batches.
 
     Rows stay in the form they were read in, and a field is parsed only when a stage asks for it, so fields
     that no stage touched are written as they came. Two batches are equal when their rows are.
@@ -41,13 +42,9 @@ class DocumentBatch:
             raise TypeError(f"DocumentBatch takes a list of rows, not a {type(rows).__name__}")
         if name is not None and not (isinstance(name, str) and name):
             raise TypeError(f"name={name!r}: use text that is not empty, or None")
-        copies = []
-        for number, row in enumerate(rows, 1):
-            if not isinstance(row, Mapping):
-                raise TypeError(f"row {number} is a {type(row).__name__}: a row maps field names to values")
-            copies.append(dict(row))
+        store = _store_of(rows)
         origin = Origin(f"batch {name!r}" if name else "the batch", "row")
-        self.__attrs_init__(name, DictRows(copies), {}, (origin,), list(range(1, len(copies) + 1)))
+        self.__attrs_init__(name, store, {}, (origin,), list(range(1, len(store) + 1)))
 
     @property
     def num_rows(self) -> int:
@@ -178,6 +175,17 @@ class DocumentBatch:
             for row, value in zip(rows, values, strict=True):
                 row[field] = value
         return rows
+
+
+def _store_of(rows: Iterable[Any]) -> Store:
+    if (arrow := sys.modules.get("pyarrow")) and isinstance(rows, arrow.Table):
+        return ArrowRows(rows)
+    copies = []
+    for number, row in enumerate(rows, 1):
+        if not isinstance(row, Mapping):
+            raise TypeError(f"row {number} is a {type(row).__name__}: a row maps field names to values")
+        copies.append(dict(row))
+    return DictRows(copies)
 
 
 def _any_value(values: list[Any]) -> bool:

@@ -19,10 +19,12 @@ _BETWEEN_TOKENS = re.compile(r"[\s,:]*")
 
 
 def _plain(value: Any) -> Any:
+    if getattr(getattr(value, "dtype", None), "kind", None) == "M":  # In nanoseconds, tolist gives integers.
+        return value.astype(str).tolist()
     if hasattr(value, "tolist"):  # NumPy's arrays and scalars.
         return value.tolist()
     if hasattr(value, "isoformat"):  # pandas's times, which Arrow gives for nanoseconds.
-        return value.isoformat()
+        return value.isoformat() if value == value else None  # NaT is not equal to itself.
     if isinstance(value, Mapping):
         return dict(value)
     for kind in (str, int, float):
