@@ -5,7 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from curator_exec._planning.registry import find_backend
+
 ENGINES = ["ray_data", "ray_actor_pool", "xenna"]
+_CLUSTER_VARIABLES = ("RAY_ADDRESS", "RAY_AUTH_TOKEN", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")
 
 
 @pytest.fixture(scope="session")
@@ -16,16 +19,35 @@ def shared_data():
     return folder
 
 
+@pytest.fixture(scope="session")
+def cluster():
+    """A head without CPUs; "large" with 4 CPUs, 2 GPUs and 2 neuron cores; "small" with 2 CPUs and 2 cores."""
+    from curator_exec_backends.testing import SimulatedCluster
+
+    with SimulatedCluster.standard() as started:
+        yield started
+
+
 @pytest.fixture(params=ENGINES)
 def engine(request):
-    pytest.skip("the engines are not written yet")
+    """Each engine's name, with this process connected to the shared cluster."""
+    if missing := find_backend(request.param).missing():
+        pytest.skip(missing)
+    request.getfixturevalue("cluster")
+    return request.param
+
+
+@pytest.fixture
+def no_cluster_env():
+    """The environment for a child process that must not find the shared cluster."""
+    return {name: value for name, value in os.environ.items() if name not in _CLUSTER_VARIABLES}
 
 
 @pytest.fixture
 def run_script():
-    def run(path, *args):
+    def run(path, *args, env=None):
         command = [sys.executable, str(path), *map(str, args)]
-        done = subprocess.run(command, capture_output=True, text=True, env=os.environ, check=False)
+        done = subprocess.run(command, capture_output=True, text=True, env=env, check=False)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 

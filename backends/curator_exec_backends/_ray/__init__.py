@@ -1,0 +1,1 @@
+"""What the three Ray backends share. Only `backend`, `environment` and `translate` import without Ray."""

@@ -1,0 +1,112 @@
+"""Reads Ray's nodes, and the bundles of the placement groups that stages name."""
+
+from __future__ import annotations
+
+import contextlib
+import subprocess
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import attrs
+import ray
+from ray._private.state import available_resources_per_node
+
+from curator_exec.backend import GPU_MEMORY_LABEL, Node, PipelineSpec
+
+NODE_LABEL = "ray.io/node-id"
+_PROBE_S = 60
+_GROUP_WAIT_S = 5
+
+
+class Survey:
+    """Takes snapshots of the nodes for one pipeline."""
+
+    def __init__(self, spec: PipelineSpec) -> None:
+        placements = [step.settings.placement for step in spec.steps]
+        self.groups = {placement.group_id: placement.group for placement in placements if placement.group_id}
+        self._needs_gpu_memory = any(step.settings.resources.gpu_memory_gb for step in spec.steps)
+        self._gpu_memory: dict[str, float | None] = {}
+        for group in self.groups.values():
+            group.wait(_GROUP_WAIT_S)
+
+    def nodes(self) -> list[Node]:
+        """The live nodes, then the bundles."""
+        entries = {entry["NodeID"]: entry for entry in ray.nodes() if entry["Alive"]}
+        free = available_resources_per_node()
+        if self._needs_gpu_memory:
+            self._learn_gpu_memory(entries)
+        machines = {}
+        for node_id, entry in entries.items():
+            own = {
+                n: a
+                for n, a in entry["Resources"].items()
+                if "_group_" not in n and not n.startswith("node:")
+            }
+            own.pop("object_store_memory", None)
+            machines[node_id] = Node(
+                id=node_id,
+                labels=entry["Labels"],
+                head="node:__internal_head__" in entry["Resources"],
+                gpu_memory_gb=self._gpu_memory.get(node_id),
+                **_amounts(own, free.get(node_id, own)),
+            )
+        return [*machines.values(), *self._bundles(machines, free)]
+
+    def _bundles(
+        self, machines: Mapping[str, Node], free: Mapping[str, Mapping[str, float]]
+    ) -> Iterator[Node]:
+        for group_id, group in self.groups.items():
+            table = ray.util.placement_group_table(group)
+            for index, node_id in table["bundles_to_node_id"].items():
+                if table["state"] in ("CREATED", "RESCHEDULING") and node_id in machines:
+                    own, on_node = table["bundles"][index], free.get(node_id, {})
+                    left = {name: on_node.get(f"{name}_group_{index}_{group_id}", 0) for name in own}
+                    yield attrs.evolve(machines[node_id], group=group_id, bundle=index, **_amounts(own, left))
+
+    def _learn_gpu_memory(self, entries: Mapping[str, Any]) -> None:
+        probes = {}
+        for node_id, entry in entries.items():
+            if node_id not in self._gpu_memory and entry["Resources"].get("GPU"):
+                try:
+                    self._gpu_memory[node_id] = float(entry["Labels"][GPU_MEMORY_LABEL])
+                except (KeyError, ValueError):
+                    self._gpu_memory[node_id] = None
+                    probes[node_id] = run_on(node_id, _smallest_gpu_gb)
+        for node_id, probe in probes.items():
+            with contextlib.suppress(ray.exceptions.RayError):
+                self._gpu_memory[node_id] = ray.get(probe, timeout=_PROBE_S)
+
+
+def _amounts(total: Mapping[str, float], free: Mapping[str, float]) -> dict[str, Any]:
+    """The fields of a `Node` that hold resources."""
+    scale = {name: 2**-30 if name == "memory" else 1 for name in total}
+    custom = {name: amount * scale[name] for name, amount in total.items()}
+    used = {name: round((amount - free.get(name, 0)) * scale[name], 4) for name, amount in total.items()}
+    return {
+        "cpus": custom.pop("CPU", 0),
+        "gpus": custom.pop("GPU", 0),
+        "memory_gb": custom.pop("memory", 0),
+        "custom": custom,
+        "in_use": {name: amount for name, amount in used.items() if amount > 0},
+    }
+
+
+def _call(function: Any, *args: Any) -> Any:
+    return function(*args)
+
+
+_remote_call = ray.remote(num_cpus=0, scheduling_strategy="DEFAULT")(_call)
+
+
+def run_on(node_id: str, function: Any, *args: Any) -> Any:
+    """Start `function` on a node, reserving nothing. It fails if the node is dead."""
+    return _remote_call.options(label_selector={NODE_LABEL: node_id}).remote(function, *args)
+
+
+def _smallest_gpu_gb() -> float | None:
+    command = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    try:
+        mebibytes = subprocess.run(command, capture_output=True, text=True, check=True, timeout=30).stdout
+        return min(map(float, mebibytes.split())) / 1024
+    except (OSError, subprocess.SubprocessError, ValueError):
+        return None

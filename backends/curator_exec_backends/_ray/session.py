@@ -1,0 +1,324 @@
+"""The life of Ray actors, the same for every engine. An engine creates them and carries work to them."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import functools
+import queue
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import attrs
+import ray
+from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayError
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from curator_exec import BackendError
+from curator_exec.backend import (
+    Assignment,
+    Cluster,
+    Crash,
+    Demand,
+    Died,
+    Event,
+    Finished,
+    Payload,
+    PipelineSpec,
+    Placed,
+    Plan,
+    Result,
+    Said,
+    Seat,
+    Session,
+    Started,
+    Stopped,
+    Work,
+)
+from curator_exec_backends._ray import resident
+from curator_exec_backends._ray.autoscaler import Autoscaler
+from curator_exec_backends._ray.metrics import Exporter
+from curator_exec_backends._ray.nodes import NODE_LABEL, Survey, run_on
+
+CONCURRENT_CALLS = 8  # Room in an actor for the work that it holds, the open `listen` and a `stop`.
+_RELEASE_S = 2
+
+
+@attrs.frozen
+class Stored:
+    """The handle of a payload in the object store of the node `node_id`."""
+
+    ref: Any
+    node_id: str
+
+
+@attrs.define(eq=False)
+class _Post:
+    """A seat and its actor. `ending` means that its last event is on the way."""
+
+    seat: Seat
+    actor: Any = None
+    placed: bool = False
+    ending: bool = False
+    works: dict[int, Sequence[Stored]] = attrs.field(factory=dict)
+
+
+class RaySession(Session):
+    """Turns what happens to actors into events. Other threads only ever queue calls for the driver's."""
+
+    def __init__(self, spec: PipelineSpec, survey: Survey, autoscaler: Autoscaler, *, verbose: bool) -> None:
+        self.exits = contextlib.ExitStack()
+        self.spec, self.verbose = spec, verbose
+        self._survey, self._autoscaler, self._exporter = survey, autoscaler, Exporter()
+        self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._events: list[Event] = []
+        self._posts: dict[str, _Post] = {}
+        self._used: set[str] = set()
+        self._in_use_before = self._in_use()
+
+    # What an engine provides.
+
+    @abc.abstractmethod
+    def hire(self, seat: Seat, options: dict[str, Any]) -> None:
+        """Create an actor with these Ray options, and pass it to `hired`."""
+
+    @abc.abstractmethod
+    def carry(self, seat: Seat, work: Work, refs: Sequence[Any]) -> None:
+        """Have the seat's actor call `resident.process`, and report to `answered` or `failed`."""
+
+    @abc.abstractmethod
+    def forget(self, seat: Seat) -> None:
+        """Drop a seat whose actor has been killed."""
+
+    def call(self, actor: Any, function: Callable[..., Any], *args: Any) -> Any:
+        """Start `function` in the actor's process, beside whatever it is doing."""
+        return actor.__ray_call__.remote(resident.invoke, function, *args)
+
+    def unwrap(self, stored: Any) -> Payload:
+        """The payload in an object that the engine stored."""
+        payload: Payload = stored
+        return payload
+
+    # What an engine calls, from any thread.
+
+    def hired(self, seat: Seat, actor: Any) -> None:
+        """The seat has an actor, which may still be waiting for its process."""
+        self._inbox.put(functools.partial(self._on_hired, seat, actor))
+
+    def answered(self, seat: Seat, work_id: int, answer: Callable[[], tuple[Result, Sequence[Any]]]) -> None:
+        """Work has ended. `answer` gives its result and the references to what it stored, or raises."""
+        self._inbox.put(functools.partial(self._on_answer, seat, work_id, answer))
+
+    def failed(self, seat: Seat, work_id: int, error: BaseException) -> None:
+        """Work has ended in an error of Ray's."""
+        self._inbox.put(functools.partial(self._on_failure, seat, work_id, error))
+
+    def broke(self, error: BaseException) -> None:
+        """The engine itself has failed."""
+
+        def fail() -> None:
+            raise BackendError(f"the engine failed: {error!r}") from error
+
+        self._inbox.put(fail)
+
+    # What the driver calls.
+
+    def cluster(self) -> Cluster:
+        try:
+            return self._autoscaler.describe(self._survey.nodes())
+        except RayError as error:
+            raise BackendError(f"the Ray cluster does not answer: {error}") from error
+
+    def prepare(self, plan: Plan, assignments: Sequence[Assignment]) -> None:
+        self.plan, self._assignments = plan, [ray.put(assignment) for assignment in assignments]
+        self._run_id = assignments[0].run_id if assignments else ""
+
+    def start(self, seat: Seat) -> None:
+        options = {
+            **self.plan.steps[seat.step].native["options"],
+            "num_gpus": seat.resources.gpus,
+            "max_restarts": 0,
+        }
+        if seat.node.group is None:
+            options |= {"label_selector": {NODE_LABEL: seat.node.id}, "scheduling_strategy": "DEFAULT"}
+        else:
+            strategy = PlacementGroupSchedulingStrategy(
+                self._survey.groups[seat.node.group], seat.node.bundle
+            )
+            options |= {"label_selector": None, "scheduling_strategy": strategy}
+        self._posts[seat.id] = _Post(seat)
+        self._used.add(seat.node.key)
+        self.hire(seat, options)
+
+    def submit(self, seat: Seat, work: Work, stored: Sequence[Stored]) -> None:
+        post = self._posts[seat.id]
+        post.works[work.id] = stored
+        if not post.ending:
+            self.carry(seat, work, [handle.ref for handle in stored])
+
+    def stop(self, seat: Seat) -> None:
+        if (post := self._posts.get(seat.id)) is None or post.ending:
+            return
+        post.ending = True
+        if not post.placed:
+            self._end(post, Stopped(seat, None))
+            return
+        stopping = self.call(post.actor, resident.stop)
+        self._when(
+            stopping, lambda done: self._end(post, Stopped(seat, None if done.exception() else done.result()))
+        )
+
+    def poll(self, timeout_s: float) -> Sequence[Event]:
+        with contextlib.suppress(queue.Empty):
+            self._inbox.get(timeout=0 if self._events else timeout_s)()
+            for _ in range(self._inbox.qsize()):
+                self._inbox.get()()
+        events, self._events = self._events, []
+        return events
+
+    def outstanding(self) -> int:
+        return sum(len(post.works) for post in self._posts.values())
+
+    def fetch(self, handle: Stored) -> Payload | None:
+        try:
+            return self.unwrap(ray.get(handle.ref))
+        except ObjectLostError:
+            return None
+
+    def request(self, demands: Sequence[Demand]) -> Sequence[Demand]:
+        return self._autoscaler.request(demands)
+
+    def observe(self, metrics: Sequence[tuple[str, Mapping[str, str], float]]) -> None:
+        self._exporter.publish(metrics)
+
+    def close(self) -> None:
+        with self.exits, contextlib.suppress(RayError):
+            for post in list(self._posts.values()):
+                self._end(post, Stopped(post.seat, None))
+            self.shut_down()
+            while not self._inbox.empty():  # An actor that was hired too late, or last words.
+                with contextlib.suppress(BackendError):
+                    self._inbox.get()()
+            for line in (line for event in self._events if isinstance(event, Said) for line in event.lines):
+                self.echo(line)
+            # So that the next run, or the caller, finds the resources free.
+            deadline = time.monotonic() + _RELEASE_S
+            while self._used and time.monotonic() < deadline:
+                if not any(key in self._used for key, _ in self._in_use() - self._in_use_before):
+                    break
+                time.sleep(0.02)
+
+    def shut_down(self) -> None:
+        """End the engine's own threads. The actors have been killed."""
+
+    # The rest runs on the driver's thread, inside `poll`.
+
+    def _in_use(self) -> Counter[tuple[str, str]]:
+        nodes = self._survey.nodes()
+        return Counter({(n.key, name): round(used * 1e4) for n in nodes for name, used in n.in_use.items()})
+
+    def _when(self, ref: Any, then: Callable[[Future[Any]], None]) -> None:
+        ref.future().add_done_callback(lambda done: self._inbox.put(functools.partial(then, done)))
+
+    def _ask(
+        self, post: _Post, then: Callable[[Any], None], function: Callable[..., Any], *args: Any
+    ) -> None:
+        """Call `function` in the actor, and give its value to `then` if the seat is still there."""
+
+        def handle(done: Future[Any]) -> None:
+            if error := done.exception():
+                self._on_death(post, error)
+            elif post.seat.id in self._posts:
+                then(done.result())
+
+        self._when(self.call(post.actor, function, *args), handle)
+
+    def _on_hired(self, seat: Seat, actor: Any) -> None:
+        if (post := self._posts.get(seat.id)) is None:
+            ray.kill(actor)
+            return
+        post.actor = actor
+        self._ask(post, lambda _: self._on_placed(post), int)
+
+    def _on_placed(self, post: _Post) -> None:
+        seat, post.placed = post.seat, True
+        self._events.append(Placed(seat))
+        hosted = self.plan.steps[seat.step].native["child_process"]
+        arguments = [self._assignments[seat.step]], seat.id, hosted
+        self._ask(post, lambda reply: self._events.append(Started(seat, reply)), resident.start, *arguments)
+        self._listen(post)
+
+    def _listen(self, post: _Post) -> None:
+        def heard(done: Future[Any]) -> None:
+            if error := done.exception():
+                self._on_death(post, error)
+                return
+            self._events.append(Said(done.result()))
+            if not post.ending:
+                self._listen(post)
+
+        self._when(self.call(post.actor, resident.listen), heard)
+
+    def _on_answer(
+        self, seat: Seat, work_id: int, answer: Callable[[], tuple[Result, Sequence[Any]]]
+    ) -> None:
+        if (post := self._posts.get(seat.id)) is None:
+            return
+        try:
+            result, refs = answer()
+        except RayError as error:
+            self._on_failure(seat, work_id, error)
+            return
+        del post.works[work_id]
+        self._events.append(Finished(seat, result, [Stored(ref, seat.node.id) for ref in refs]))
+
+    def _on_failure(self, seat: Seat, work_id: int, error: BaseException) -> None:
+        if (post := self._posts.get(seat.id)) is None or post.ending:
+            return
+        if isinstance(error, RayActorError | OutOfMemoryError):
+            self._on_death(post, error)
+            return
+
+        def still_alive(_: object) -> None:
+            stored_on = {handle.node_id for handle in post.works.get(work_id, ())}
+            lost = isinstance(getattr(error, "cause", error), ObjectLostError)
+            if not lost and stored_on <= {node.id for node in self._survey.nodes()}:
+                raise BackendError(f"stage {self.spec.steps[seat.step].name!r}: {error}")
+            if not post.ending:  # The engine may not use this actor again, but it can still tear down.
+                post.ending = True
+                died = Died(seat, Crash(cause="its input was lost"), inputs_lost=True)
+                self._when(self.call(post.actor, resident.stop), lambda _: self._end(post, died))
+
+        self._ask(post, still_alive, int)
+
+    def _on_death(self, post: _Post, error: BaseException) -> None:
+        if post.ending:
+            return
+        post.ending, seat = True, post.seat
+        ray.kill(post.actor)
+        if isinstance(error, OutOfMemoryError):
+            cause = "Ray killed it because the node was out of memory"
+        elif post.placed and isinstance(error, RayActorError):
+            cause = "its process ended abruptly (an exit, a crash, or a kill such as for lack of memory)"
+        else:
+            cause = str(error).strip()[-1000:]
+
+        def examined(done: Future[Any]) -> None:
+            if done.exception() is None:
+                self._end(post, Died(seat, *done.result()))
+            else:
+                lost = all(node.id != seat.node.id for node in self._survey.nodes())
+                self._end(post, Died(seat, Crash(cause=cause), node_lost=lost))
+
+        self._when(run_on(seat.node.id, resident.examine, self._run_id, seat.id, cause), examined)
+
+    def _end(self, post: _Post, event: Event) -> None:
+        if self._posts.pop(post.seat.id, None):
+            post.ending = True
+            if post.actor is not None:
+                ray.kill(post.actor)
+            self.forget(post.seat)
+            self._events.append(event)

@@ -1,0 +1,46 @@
+"""A step's settings as Ray's own options."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from curator_exec.backend import Cluster, Note, StepSpec, resources_on, thread_variables
+
+
+def remote_options(step: StepSpec, cluster: Cluster) -> dict[str, Any]:
+    """The options of each of the step's actors. The run adds the node, and that node's share of a GPU."""
+    settings, resources = step.settings, step.settings.resources
+    options: dict[str, Any] = {"num_cpus": resources.cpus}
+    shares = [found.gpus for node in cluster.at_most if (found := resources_on(resources, node))]
+    if gpus := max(shares, default=resources.gpus):
+        options["num_gpus"] = gpus
+    if resources.memory_gb:
+        options["memory"] = int(resources.memory_gb * 2**30)
+    if resources.custom:
+        options["resources"] = dict(resources.custom)
+    if settings.labels:
+        options["label_selector"] = dict(settings.labels)
+    # A runtime_env doubles a worker's start-up time, so it is kept for what must be set before Python starts.
+    threads = thread_variables(settings) if resources.cpus >= 2 else {}
+    if variables := {**threads, **settings.env}:
+        options["runtime_env"] = {"env_vars": variables}
+    return options
+
+
+def shared_notes(step: StepSpec) -> list[Note]:
+    """How settings that no Ray engine has are met."""
+    settings, placement = step.settings, step.settings.placement
+    pinned = "each actor is pinned to a node that the planner chose"
+    emulated = {
+        "num_workers_per_node": (str(settings.sizing).startswith("num_workers_per_node"), pinned),
+        "placement": (placement.exclude_head or placement.node or placement.spread, pinned),
+        "gpu_memory_gb": (settings.resources.gpu_memory_gb, "it becomes a share of each node's smallest GPU"),
+        "timeout_s": (settings.timeout_s, "the stage runs in a child process, which is killed and replaced"),
+    }
+    return [Note(setting, "emulated", text) for setting, (used, text) in emulated.items() if used]
+
+
+def hosted_max_calls(step: StepSpec) -> list[Note]:
+    """The note for an engine whose actors cannot be recycled by count."""
+    text = "the stage runs in a child process of the actor, which is replaced"
+    return [Note("max_calls", "emulated", text)] if step.settings.max_calls else []

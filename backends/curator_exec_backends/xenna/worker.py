@@ -1,0 +1,37 @@
+"""What runs in a Xenna worker."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from curator_exec_backends._ray import resident
+from curator_exec_backends.xenna.importing import import_quietly
+
+import_quietly()
+
+from cosmos_xenna.ray_utils import stage, stage_worker  # noqa: E402
+
+
+class CuratorWorker(stage_worker.StageWorker.__ray_actor_class__):  # type: ignore[misc]
+    """Xenna's worker, with a way in for the calls that start and stop the station."""
+
+    async def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Run `function` off the event loop."""
+        return await asyncio.to_thread(function, *args)
+
+
+class Relay(stage.Interface):  # type: ignore[misc]
+    """The stage that Xenna sees. The station runs the hooks, so that they fail alike on every backend."""
+
+    def setup_on_node(self, node_info: object, worker_metadata: object) -> None:
+        pass
+
+    def setup(self, worker_metadata: object) -> None:
+        pass
+
+    def process_data(self, data: list[Any]) -> list[Any]:
+        """Work and its stored payloads in; the result and the payloads to store out."""
+        result, to_store = resident.process(data[0], data[1:])
+        return [result, *to_store]
