@@ -43,6 +43,7 @@ class RunInfo:
         fingerprint: A digest of every stage's class and `params()`.
         work_dir: A folder for intermediate files, shared by the run's stages. It lies inside the
             checkpoint if there is one. Otherwise it is on the driver's machine and is removed afterwards.
+        checkpointed: Whether the run has a checkpoint.
         resumed: Whether the checkpoint already holds finished work.
         claimed: In `after_run`: every name that this stage passed to `claim_output`, in this run or for a
             source that the checkpoint let it skip.
@@ -53,6 +54,7 @@ class RunInfo:
     stage: str
     fingerprint: str
     work_dir: str
+    checkpointed: bool = False
     resumed: bool = False
     claimed: frozenset[str] = frozenset()
     failures: int = 0

@@ -57,10 +57,11 @@ class Run:
             steps=[StepStatus(spec=step) for step in spec.steps],
         )
 
-    def execute(self) -> Generator[Batch, None, None]:
+    def execute(self, *, streaming: bool = False) -> Generator[Batch, None, None]:
         """Yields outputs with their ids, as they finish. Closing it stops the run."""
         result, options = self.result, self._options
-        self._scribe = Scribe(result, Observer(result, progress=options.progress, report=options.report))
+        observer = Observer(result, progress=options.progress, report=options.report, streaming=streaming)
+        self._scribe = Scribe(result, observer)
         try:
             with contextlib.ExitStack() as stack:
                 yield from self._execute(stack)
@@ -104,6 +105,7 @@ class Run:
             stage="",
             fingerprint=hooks.fingerprint(description),
             work_dir=self._work_dir(stack),
+            checkpointed=self._checkpoint is not None,
             resumed=bool(self._checkpoint and self._checkpoint.holds_work),
         )
         for stage in spec.stages:

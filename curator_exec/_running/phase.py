@@ -149,7 +149,7 @@ class Phase:
                 leg.lane.tasks,
                 leg.team.states["ready"] + leg.team.states["draining"],
             )
-            status.finished = flow.is_finished(position)
+            status.finished, status.held_back = flow.is_finished(position), flow.is_held_back(position)
             known = None if position else flow.intake.total
             status.total = known if flow.is_fed(position) else leg.consumed + leg.backlog
         result.seconds = self._scribe.clock()

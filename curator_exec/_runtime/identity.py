@@ -87,6 +87,9 @@ def describe(value: Any, depth: int = 0) -> str:
             return f"partial{each([value.func, value.args, value.keywords])}"
         case types.MethodType():
             return f"{each(value.__self__)}.{value.__name__}"
+        case types.FunctionType(__name__="<lambda>", __code__=code):  # It has no name to be known by.
+            constants = [item for item in code.co_consts if not isinstance(item, types.CodeType)]
+            return f"lambda{each([code.co_names, constants])}"
         case _ if isinstance(value, type) or inspect.isroutine(value):
             return str(getattr(value, "__qualname__", kind))
         case Stage():

@@ -44,7 +44,7 @@ class Stream(Iterator[Any]):
 
 
 def _flatten(run: Run) -> Generator[Any, None, None]:
-    batches = run.execute()
+    batches = run.execute(streaming=True)
     try:
         for batch in batches:
             yield from (output for _, output in batch)
