@@ -6,6 +6,7 @@ import collections.abc
 import dataclasses
 import enum
 import inspect
+import math
 import os
 import pathlib
 import re
@@ -92,19 +93,21 @@ def convert(value: Value, hint: Any, key: str) -> Any:
     if isinstance(value.data, dict):
         for kind, inner in kinds.items():
             if kind in (dict, collections.abc.Mapping):
-                return {k: convert(v, inner[1] if inner else Any, k) for k, v in value.data.items()}
+                return _mapping(value.data, *inner, key) if inner else value.plain()
             if isinstance(kind, type) and (attrs.has(kind) or dataclasses.is_dataclass(kind)):
                 return call(kind, value.data, key, value.place)
     elif isinstance(value.data, list):
         if collection:
             return _collect(value.data, collection, kinds[collection], key)
-    elif value.data is not None or value.text:
+    elif value.data is not None or value.text == "~":
         if (found := _single(value, kinds)) is not None:
             return found
         if collection:
             return _collect([value], collection, kinds[collection], key)
     if wanted := _in_words(kinds):
-        raise value.refusal(f"{key}={value.plain()!r:.60}: use {wanted}")
+        shown = value.text if value.text and not isinstance(value.data, str) else repr(value.plain())
+        quotes = f". To mean the text, write '{shown}'" if str in kinds and shown == value.text else ""
+        raise value.refusal(f"{key}={shown:.60}: use {wanted}{quotes}")
     return value.plain()
 
 
@@ -115,12 +118,14 @@ def _single(value: Value, kinds: Mapping[Any, Any]) -> Any:
         return data
     if bool in kinds and text.lower() in _SWITCHES:
         return _SWITCHES[text.lower()]
+    if isinstance(data, bool) and types.NoneType in kinds:
+        return None  # `checkpoint_dir: false` means to turn it off, not to name a folder.
     if str in kinds or os.PathLike in kinds:
         return text
     if pathlib.Path in kinds:
         return pathlib.Path(text)
     if int in kinds or float in kinds:
-        number = scalar(re.sub(r"^0+(?=\d)|^(?=inf$)", lambda m: "" if m[0] else ".", text.strip()), "").data
+        number = math.inf if text == "inf" else scalar(re.sub(r"^0+(?=\d)", "", text.strip()), "").data
         if type(number) is int or (type(number) is float and float in kinds):
             return number
         if type(number) is float and number.is_integer():
@@ -135,6 +140,14 @@ def _single(value: Value, kinds: Mapping[Any, Any]) -> Any:
                 raise value.refusal(f"{text!r} is no {kind.__name__}. {suggest(text, named)}")
             return named[text]
     return None
+
+
+def _mapping(entries: Mapping[str, Value], keys: Any, values: Any, key: str) -> dict[Any, Any]:
+    converted = {}
+    for name, value in entries.items():
+        spelt = Value(int(name) if value.number_key else name, value.place, name)
+        converted[convert(spelt, keys, key)] = convert(value, values, name)
+    return converted
 
 
 def _collect(items: list[Value], kind: Any, inner: tuple[Any, ...], key: str) -> Any:
@@ -176,12 +189,13 @@ def _constructors(target: Callable[..., Any]) -> list[Any]:
 
 
 def _hint(parameter: inspect.Parameter, function: Any) -> Any:
-    """The declared type. Without one, a default that is a bool or text says as much."""
+    """The declared type. Without one, a default of True or False marks a switch."""
     if parameter.annotation is not parameter.empty:
         holder = types.SimpleNamespace(__annotations__={"value": parameter.annotation})
         module = sys.modules.get(getattr(function, "__module__", ""))
         try:
-            return typing.get_type_hints(holder, vars(module) if module else {})["value"]
+            hint = typing.get_type_hints(holder, vars(module) if module else {})["value"]
+            return hint | None if parameter.default is None else hint
         except Exception:  # It may name something that is imported for type checkers only.
             pass
-    return type(parameter.default) | None if isinstance(parameter.default, bool | str) else Any
+    return bool | None if isinstance(parameter.default, bool) else Any

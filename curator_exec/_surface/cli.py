@@ -17,6 +17,7 @@ from typing import Any
 from curator_exec._planning.registry import DEFAULT_BACKEND, backend_names, find_backend
 from curator_exec._running.interrupts import orderly_sigterm
 from curator_exec._spec.compiler import compile_pipeline
+from curator_exec._surface.arguments import Signature
 from curator_exec._surface.config import load_config, read_option
 from curator_exec._surface.explain import explain
 from curator_exec._surface.failed import check_writable, keep_failed
@@ -40,7 +41,6 @@ class Status(enum.IntEnum):
     REFUSED = 2
     SKIPPED = 3
     INTERRUPTED = 130
-    PIPE_CLOSED = 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -60,9 +60,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             return (_run if flags.command == "run" else _explain)(job, options, flags)
     except KeyboardInterrupt as interrupt:
         return getattr(interrupt, "code", Status.INTERRUPTED)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more at exit.
-        return Status.PIPE_CLOSED
     except Exception as error:
         if verbose and (error.__cause__ or not isinstance(error, CuratorError)):
             traceback.print_exception(error.__cause__ if isinstance(error, CuratorError) else error)
@@ -112,34 +109,38 @@ def _explain(job: Job, options: dict[str, Any], flags: argparse.Namespace) -> St
         explanation = explain(spec, job.find_backend(flags.backend), flags.cluster)
     else:
         explanation = explain(spec, None, flags.cluster, configured=job.own_backend())
-    print(explanation.to_json() if flags.json else explanation, flush=True)
-    return Status.FINISHED
+    return _show(explanation.to_json() if flags.json else str(explanation))
 
 
 def _backends(as_json: bool) -> Status:
-    rows = []
+    rows, lines = [], []
+    width = max(map(len, backend_names()), default=0)
     for name in backend_names():
         try:
             backend = find_backend(name)
-            missing, summary = backend.missing(), (type(backend).__doc__ or "").strip().partition("\n")[0]
+            missing, options = backend.missing(), list(Signature.of(type(backend)).hints)
         except BackendError as error:
-            missing, summary = str(error), ""
+            missing, options = str(error), []
         default = name == DEFAULT_BACKEND
-        rows.append(
-            {"name": name, "default": default, "ready": not missing, "missing": missing, "about": summary}
-        )
-    if as_json:
-        print(json.dumps(rows, indent=2), flush=True)
-        return Status.FINISHED
-    width = max(map(len, backend_names()), default=0)
-    for row in rows:
-        state = "not ready" if row["missing"] else "default" if row["default"] else "ready"
-        print(f"{row['name']:{width}}  {state:9}  {row['missing'] or row['about']}", flush=True)
+        rows.append({"name": name, "default": default, "missing": missing, "options": options})
+        state = f"not ready: {missing}" if missing else "ready"
+        lines.append(f"{name:{width}}  {state}{' (default)' * default}")
+    return _show(json.dumps(rows, indent=2) if as_json else "\n".join(lines))
+
+
+def _show(text: str) -> Status:
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except BrokenPipeError:  # The reader, such as `head`, has enough. Python flushes once more at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return Status.FINISHED
 
 
 def _briefly(error: Exception) -> str:
     """The message, the last frames of a worker's traceback, and how to see what was left out."""
+    if isinstance(error, SpecError):
+        return str(error)
     text = error.summary if isinstance(error, StageError) else in_short(error)
     lines = [line[:_LONGEST_LINE] for line in text.split("\n")[:_LINES_SHOWN]]
     is_cut = "\n".join(lines) != text or not isinstance(error, CuratorError)

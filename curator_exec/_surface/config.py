@@ -11,13 +11,13 @@ from typing import Any
 
 import attrs
 
-from curator_exec._authoring.stage import Stage
+from curator_exec._authoring.stage import CompositeStage, Stage
 from curator_exec._running.options import RunOptions
 from curator_exec._spec.compiler import why_not_a_stage
 from curator_exec._surface.arguments import Signature, call, convert, mapping_in
 from curator_exec._surface.job import CLUSTERS, Job, importable
 from curator_exec._surface.lookup import find_type
-from curator_exec._surface.overrides import Override, numbered, with_settings
+from curator_exec._surface.overrides import Override, misspelt_arguments, numbered, with_settings
 from curator_exec._surface.pipeline import Pipeline
 from curator_exec._surface.problems import Problems, blamed
 from curator_exec._surface.tuning import name_of, tuned
@@ -55,12 +55,7 @@ def load_config(path: str, overrides: Sequence[Override]) -> Iterator[Job]:
 def read_option(key: str, value: Value) -> Any:
     """A run option's checked value, from a file or a flag."""
     option = convert(value, OPTIONS[key], key)
-    if key == "keep_failed":
-        if option is not None and (isinstance(value.data, bool) or not option):
-            raise value.refusal(
-                f"keep_failed={value.text}: name the file to keep them in, such as failed.pickle"
-            )
-    else:
+    if key != "keep_failed":  # A file here, and a switch in Python.
         keywords: Any = {key: option}
         with blamed(value.place):
             RunOptions.checked(keywords)
@@ -135,10 +130,14 @@ def _pipeline(name: str, section: Value, overrides: Sequence[Override]) -> Pipel
         for entry in entries:
             with problems.noted():
                 stages.append(_stage(entry))
+        arguments = {label: entry.signature.hints for label, entry in labelled.items()}
+        if len(stages) < len(entries) == len(section.data):
+            for error in misspelt_arguments(settings, arguments):
+                problems.add(error)
     pipeline = Pipeline(name, stages)
     with blamed(section.place):
         pipeline.compile()
-    return with_settings(pipeline, settings, {label: e.signature.hints for label, e in labelled.items()})
+    return with_settings(pipeline, settings, arguments)
 
 
 def _entry(item: Value) -> _Entry:
@@ -152,6 +151,14 @@ def _entry(item: Value) -> _Entry:
         raise kind.refusal(str(why_not_a_stage(made_by)))
     with blamed(kind.place):
         signature = Signature({}) if isinstance(made_by, Stage) else Signature.of(made_by)
+    if (
+        not isinstance(made_by, type)
+        and len(signature.required) == 1
+        and not arguments.keys() - {"with", "name"}
+    ):
+        raise kind.refusal(
+            f"{why_not_a_stage(made_by)}. If it returns a stage, give it {signature.required[0]!r}"
+        )
     section = arguments.pop("with", Value(None, item.place))
     settings = mapping_in(section, "with")
     if "name" in arguments and "name" not in signature.hints:
@@ -166,9 +173,15 @@ def _take_argument(override: Override, label: str, entry: _Entry) -> bool:
     key = override.key_for(label)
     if key is None or not (key in entry.signature.hints or (entry.signature.open and key not in FIELDS)):
         return False
+    if override.names_setting(label) and (key not in entry.signature.hints or _is_composite(entry.made_by)):
+        return False
     override.write(label, entry.arguments)
     entry.settings.data.pop(key, None)
     return True
+
+
+def _is_composite(made_by: object) -> bool:
+    return isinstance(made_by, type) and issubclass(made_by, CompositeStage)
 
 
 def _stage(entry: _Entry) -> Stage:

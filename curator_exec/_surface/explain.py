@@ -91,7 +91,7 @@ def _attempt(name: str, configured: Backend | None, spec: PipelineSpec, cluster:
         return _translation(backend, spec, cluster)
     except Exception as error:
         problem = str(error) if isinstance(error, BackendError) else f"translate failed: {error!r}"
-        return {"missing": problem, "steps": []}
+        return {"missing": problem, "needs_fit": True, "steps": []}
 
 
 def _translation(backend: Backend, spec: PipelineSpec, cluster: Cluster) -> dict[str, Any]:
@@ -99,7 +99,7 @@ def _translation(backend: Backend, spec: PipelineSpec, cluster: Cluster) -> dict
         {"name": step.name, "native": plan.native, "notes": [attrs.asdict(note) for note in plan.notes]}
         for step, plan in zip(spec.steps, backend.translate(spec, cluster).steps, strict=True)
     ]
-    return {"missing": backend.missing(), "steps": steps}
+    return {"missing": backend.missing(), "needs_fit": not backend.single_process, "steps": steps}
 
 
 def _step(step: StepSpec, spec: PipelineSpec, cluster: Cluster | None) -> dict[str, Any]:

@@ -35,10 +35,22 @@ def as_text(data: Mapping[str, Any]) -> str:
             lines += [(_INDENT + line).rstrip() for line in body]
         if phase["barrier"]:
             lines += ["", f"Barrier: {phase['barrier']} waits for all earlier steps, and runs on the driver"]
-    closing = [f"{name} cannot run here: {b['missing']}" for name, b in backends.items() if b["missing"]]
-    closing += [f"Note: {note}." for note in data["fit_notes"]]
-    closing += [f"Does not fit: {problem}" for problem in data["shortfalls"]] or ["It fits these nodes."]
-    return "\n".join([*lines, "", *closing])
+    return "\n".join([*lines, "", *_verdicts(data)])
+
+
+def _verdicts(data: Mapping[str, Any]) -> Iterator[str]:
+    for name, backend in data["backends"].items():
+        notes = (note for step in backend["steps"] for note in step["notes"])
+        if refused := dict.fromkeys(note["setting"] for note in notes if note["kind"] == "unsupported"):
+            yield f"{name} would refuse this pipeline: it does not support {', '.join(refused)}."
+        if backend["missing"]:
+            yield f"{name} is not ready: {backend['missing']}"
+    yield from (f"Note: {note}." for note in data["fit_notes"])
+    yield from (f"Does not fit: {problem}" for problem in data["shortfalls"])
+    if data["fits"]:
+        yield "It fits these nodes."
+    elif anyway := [name for name, backend in data["backends"].items() if not backend["needs_fit"]]:
+        yield f"It would run all the same on {', '.join(anyway)}, which reserves nothing."
 
 
 def _about(step: Mapping[str, Any]) -> Iterator[str]:
@@ -67,7 +79,7 @@ def _changed(settings: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _cell(plan: Mapping[str, Any]) -> list[str]:
-    notes = [f"* {note['setting']} is {note['kind']}: {note['text']}" for note in plan["notes"]]
+    notes = [f"* {note['setting']} ({note['kind']}): {note['text']}" for note in plan["notes"]]
     return [*_entries(plan["native"]), *notes]
 
 

@@ -17,6 +17,7 @@ from curator_exec._surface.arguments import Signature, call, mapping_in
 from curator_exec._surface.pipeline import Pipeline
 from curator_exec._surface.problems import blamed
 from curator_exec._values.documents import Value
+from curator_exec._values.errors import SpecError
 
 CLUSTERS = "curator_exec.clusters"
 
@@ -63,7 +64,9 @@ class Job:
         with blamed(section.place):
             start = metadata.entry_points(group=CLUSTERS)[key].load()
         arguments = Signature.of(start).bind(mapping_in(section, key), key, section.place)
-        with start(**arguments) as address:
+        with contextlib.ExitStack() as stack:
+            with blamed(section.place, section.data, only=SpecError):
+                address = stack.enter_context(start(**arguments))
             yield address
 
 

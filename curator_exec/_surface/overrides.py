@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import attrs
 
@@ -40,6 +40,10 @@ class Override:
     def key_for(self, stage: str) -> str | None:
         """The key that this would set, if it is meant for `stage`."""
         return self.path[len(stage) + 1 :].split(".")[0] if self.path.startswith(f"{stage}.") else None
+
+    def names_setting(self, stage: str) -> bool:
+        """Whether the path reads as STAGE.CHILD.SETTING."""
+        return any(part in FIELDS for part in self.path[len(stage) + 1 :].split(".")[1:])
 
     def write(self, stage: str, values: dict[str, Value]) -> None:
         """Put the value into `values`, as deep as its path says."""
@@ -90,6 +94,15 @@ def with_settings(
             with problems.noted():
                 stages[position] = tuned(stages[position], Value(values, "--set"))
     return Pipeline(pipeline.name, stages)
+
+
+def misspelt_arguments(
+    overrides: Iterable[Override], arguments: Mapping[str, Collection[str]]
+) -> Iterator[SpecError]:
+    """What can be said about unused overrides when the stages could not be built, perhaps for want of them."""
+    for override in overrides:
+        if not set(override.path.split(".")) & set(FIELDS):
+            yield override.value.refusal(_why_not(override, arguments, {}, arguments))
 
 
 def _names(pipeline: Pipeline, compiled: Sequence[str]) -> tuple[dict[str, int], dict[str, list[str]]]:

@@ -44,14 +44,16 @@ class Problems:
 
 
 @contextlib.contextmanager
-def blamed(place: str, values: Mapping[str, Value] | None = None) -> Iterator[None]:
+def blamed(
+    place: str, values: Mapping[str, Value] | None = None, *, only: type[BaseException] = BaseException
+) -> Iterator[None]:
     """Whatever the block raises becomes a `SpecError` about `place`, or about the one of `values` it names."""
     try:
         yield
     except SpecError as error:
         raise SpecError(*(f"{_place_of(p, values or {}) or place}: {p}" for p in error.problems)) from error
     except (Exception, SystemExit) as error:
-        if isinstance(error, KeyboardInterrupt):
+        if isinstance(error, KeyboardInterrupt) or not isinstance(error, only):
             raise
         raise SpecError(f"{place}: {in_short(error, place)}") from error
 

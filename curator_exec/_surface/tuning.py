@@ -65,7 +65,8 @@ def _tuned_composite(stage: CompositeStage, values: dict[str, Value], place: str
 
 def _changes(stage: Stage, values: Mapping[str, Value], place: str) -> dict[str, Any]:
     """The keywords for `with_`. A nested setting changes the entries that it names and keeps the others."""
-    owner, changes = f"stage {name_of(stage)!r}", {}
+    owner = f"stage {name_of(stage)!r}"
+    changes: dict[str, Any] = {}
     with Problems() as problems:
         for key, value in values.items():
             with problems.noted():
@@ -90,5 +91,8 @@ def _merged(current: Any, key: str, section: Value) -> Any:
 
 def _entries(current: Mapping[str, Any] | None, section: Value, kind: type, key: str) -> dict[str, Any]:
     """`current` with the entries of `section`. Null removes one."""
-    given = {name: convert(value, kind | None, name) for name, value in mapping_in(section, key).items()}
+    given = {
+        name: None if value.data is None else convert(value, kind, name)
+        for name, value in mapping_in(section, key).items()
+    }
     return {name: value for name, value in {**(current or {}), **given}.items() if value is not None}

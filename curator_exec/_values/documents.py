@@ -22,6 +22,7 @@ _WORDS: dict[str, object] = {
     **dict.fromkeys(["false", "False", "FALSE"], False),
     **dict.fromkeys([".inf", ".Inf", ".INF"], math.inf),
 }
+_ODD_SPACE = r"[\xa0\u2000-\u200b\u202f\u3000\ufeff]"
 _WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]{0,99}|[1-9][0-9]{0,2}(_[0-9]{3}){1,30})")
 _DECIMAL = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
 
@@ -33,16 +34,18 @@ class Value:
     Attributes:
         place: Where it was written, as "FILE:LINE". A value in a mapping has the line of its key.
         text: How a scalar was spelt: "1.10" where `data` is 1.1.
+        number_key: Whether its key in a mapping was an unquoted whole number.
     """
 
     data: Any
     place: str
     text: str = ""
+    number_key: bool = False
 
     def plain(self) -> Any:
         """The same as ordinary Python objects."""
         if isinstance(self.data, dict):
-            return {key: value.plain() for key, value in self.data.items()}
+            return {int(key) if value.number_key else key: value.plain() for key, value in self.data.items()}
         return [item.plain() for item in self.data] if isinstance(self.data, list) else self.data
 
     def refusal(self, problem: str) -> SpecError:
@@ -101,14 +104,16 @@ def parse_document(text: str, origin: str, *, numbered: bool = True) -> Value:
         end = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
         start = error.context_mark.line if error.context_mark else end
         since = f" ({error.context}, from line {start + 1})" if start != end and numbered else ""
-        raise SpecError(f"{builder.place(end)}: {error.problem}{since}{_advice(lines[end])}") from None
+        raise SpecError(
+            f"{builder.place(end)}: {error.problem}{since}{_advice(lines[end]) or _advice(lines[start]) * bool(since)}"
+        ) from None
 
 
 def _advice(line: str) -> str:
     """The usual cause of a syntax error on `line`."""
     for pattern, advice in (
         (r"^[ -]*\t", "Indent with spaces, not tabs"),
-        (r"[\xa0\u2000-\u200b\u3000]", "The line has a space that is not a plain one: type it again"),
+        (_ODD_SPACE, "It has a space that is not a plain one: type it again"),
         (r'"[^"]*\\', "Put text with backslashes in single quotes"),
         (r"[:,\[-] *[*@%`]|: +[^\s{\[\"'].*: ", "Put the value in quotes"),
     ):
@@ -122,8 +127,8 @@ class _Builder:
 
     def __init__(self, events: Iterator[Any], origin: str, numbered: bool) -> None:
         self._events, self._origin, self._numbered = events, origin, numbered
-        self._anchors: dict[str, tuple[Value, int]] = {}
-        self._count = 0
+        self._anchors: dict[str, tuple[Value, int, int]] = {}  # With its size and its height.
+        self._count = self._deepest = 0
 
     def place(self, line: int) -> str:
         return f"{self._origin}:{line + 1}" if self._numbered else self._origin
@@ -145,26 +150,33 @@ class _Builder:
         value = Value(None, self.place(event.start_mark.line))
         if kind == "Alias" and event.anchor not in self._anchors:
             raise value.refusal(f"*{event.anchor} refers to no earlier &{event.anchor}: put text in quotes")
-        self._count += self._anchors[event.anchor][1] if kind == "Alias" else 1
-        if self._count > _MOST_VALUES or depth > _DEEPEST:
+        aliased, size, height = self._anchors[event.anchor] if kind == "Alias" else (None, 1, 0)
+        self._count += size
+        if self._count > _MOST_VALUES or depth + height > _DEEPEST:
             raise value.refusal(f"a file may hold {_MOST_VALUES:,} values, nested {_DEEPEST} deep at most")
-        if kind == "Alias":
-            return self._anchors[event.anchor][0]
-        if event.tag not in (None, "tag:yaml.org,2002:str"):
-            raise value.refusal(
-                f"tags such as {event.tag} are not read: put text that starts with ! in quotes"
-            )
-        if kind == "SequenceStart":
-            value = Value(list(self._members(depth)), value.place)
-        elif kind == "MappingStart":
-            value = Value(self._mapping(depth), value.place)
-        elif event.style or event.tag:
-            value = Value(event.value, value.place, event.value)
-        else:
-            value = scalar(event.value, value.place)
-        if event.anchor:
-            self._anchors[event.anchor] = value, self._count - before
+        deepest, self._deepest = self._deepest, depth + height
+        value = aliased or self._written(event, value.place, depth)
+        if event.anchor and not aliased:
+            self._anchors[event.anchor] = value, self._count - before, self._deepest - depth
+        self._deepest = max(deepest, self._deepest)
         return value
+
+    def _written(self, event: Any, place: str, depth: int) -> Value:
+        if event.tag not in (None, "tag:yaml.org,2002:str"):
+            raise SpecError(
+                f"{place}: tags such as {event.tag} are not read: put text that starts with ! in quotes"
+            )
+        if _kind(event) == "SequenceStart":
+            return Value(list(self._members(depth)), place)
+        if _kind(event) == "MappingStart":
+            return Value(self._mapping(depth), place)
+        if event.style or event.tag:
+            return Value(event.value, place, event.value)
+        if re.search(f"^{_ODD_SPACE}|{_ODD_SPACE}$", event.value):
+            raise SpecError(
+                f"{place}: {event.value!r:.60} has a space that is not a plain one: type it again"
+            )
+        return scalar(event.value, place)
 
     def _members(self, depth: int) -> Iterator[Value]:
         while not _kind(event := next(self._events)).endswith("End"):
@@ -178,7 +190,9 @@ class _Builder:
                 raise key.refusal("a key must be text: put a value that starts with { in quotes")
             if key.text in own:
                 raise key.refusal(f"{key.text!r} is given twice, first at {own[key.text].place}: keep one")
-            own[key.text] = Value(value.data, key.place, value.text)
+            own[key.text] = Value(
+                value.data, key.place, value.text, bool(_WHOLE.fullmatch(key.text)) and key.data != key.text
+            )
         if (merged := own.pop("<<", None)) is None:
             return own
         for base in merged.data if isinstance(merged.data, list) else [merged]:
