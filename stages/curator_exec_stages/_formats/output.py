@@ -79,8 +79,8 @@ class OutputFolder:
         ours = {name for name, size in old.files.items() if name in present and size in (None, present[name])}
         self._foreign = frozenset(present.keys() - ours)
         self._refuse_conflicts(run, old, ours)
-        # Waiting for the disk halves the speed, and matters only when a checkpoint will vouch for the file.
-        self._sync = getattr(run, "checkpointed", True)
+        # Waiting for the disk is slow, and matters only when a checkpoint will vouch for the file.
+        self._sync = run.checkpointed
         if alike := sorted(name for name in self._foreign if name.endswith(self._extensions)):
             from loguru import logger
 
