@@ -22,6 +22,7 @@ from curator_exec._values.errors import StageError
 
 _SPARE_SETUPS = 2  # A step is given up when this many more set-ups fail in a row than it has workers.
 _NEARBY = 64  # How many free workers are searched for one beside the data.
+_CLAIM_S = 30.0
 _LINGER_S = 1.5  # How long an engine may still count the resources of a worker that has ended.
 
 
@@ -99,6 +100,7 @@ class Crew:
         self.teams = [Team(step) for step in steps]
         self.members: dict[str, Member] = {}
         self.changed = True
+        self._claim_s = _CLAIM_S
         self._session, self._scribe = session, scribe
         self._ended: deque[tuple[float, Seat]] = deque()
 
@@ -116,6 +118,8 @@ class Crew:
 
     def retire(self, member: Member, *, at_once: bool = False) -> None:
         """Stop a worker once it has answered its work."""
+        if member.state == "asked" and time.monotonic() - member.since >= self._claim_s:
+            self._claim_s *= 2  # Or the node is only slow, and its next worker needs longer.
         if member.works and not at_once:
             self._move(member, "draining")
         elif member.state != "stopping":
@@ -165,6 +169,11 @@ class Crew:
             case Died(crash=crash):
                 self._died(member, crash.cause, event.node_lost or event.inputs_lost)
                 self._scribe.relay(event.lines)
+
+    def holding(self) -> list[Seat]:
+        """The seats that hold resources. One that is long without a process may have lost them to another job."""
+        now = time.monotonic()
+        return [m.seat for m in self.members.values() if m.state != "asked" or now - m.since < self._claim_s]
 
     def just_ended(self) -> Iterator[Seat]:
         """The seats that have just ended. An engine may still count their resources as taken."""

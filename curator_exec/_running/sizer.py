@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import time
 from collections import Counter
 from collections.abc import Sequence
 
@@ -23,7 +22,6 @@ from curator_exec._values.cluster import Cluster
 from curator_exec._values.settings import Autoscale, Fixed, PerNode, Resources
 
 _Layout = dict[int, Counter[str]]  # By the step's position in the phase: workers by node key.
-_CLAIM_S = 30  # After this long without a process, a seat is taken to have lost its room to another job.
 
 
 class SingleSizer:
@@ -63,12 +61,10 @@ class Sizer:
     def look(self) -> None:
         """Take a fresh snapshot of the nodes, and of what other jobs hold on them."""
         before, self.cluster = {node.id for node in self.cluster.nodes}, self._session.cluster()
-        now, alive = time.monotonic(), {node.id for node in self.cluster.nodes}
+        alive = {node.id for node in self.cluster.nodes}
         held: dict[str, Counter[str]] = {node.key: Counter() for node in self.cluster.nodes}
         released: dict[str, Counter[str]] = {node.key: Counter() for node in self.cluster.nodes}
-        seats = [
-            m.seat for m in self._crew.members.values() if m.state != "asked" or now - m.since < _CLAIM_S
-        ]
+        seats = self._crew.holding()
         for books, listed in ((held, seats), (released, self._crew.just_ended())):
             for seat in listed:
                 books.get(seat.node.key, Counter()).update(amounts_of(seat.resources))
