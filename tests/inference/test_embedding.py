@@ -158,7 +158,7 @@ def test_cuda_is_asked_for_and_a_fall_back_to_the_cpu_is_caught(model_folder, mo
 def test_neuron_cores_get_the_traced_shape_or_an_error(default, model_folder, tmp_path, monkeypatch):
     neuron = Resources(custom={"neuron_cores": 1})
     with pytest.raises(ValueError, match="traced for them"):
-        TextEmbeddingStage().with_(resources=neuron).setup_on_node(NODE)
+        TextEmbeddingStage().with_(resources=neuron).preflight()
     (tmp_path / "tokenizer.json").symlink_to(model_folder / "tokenizer.json")
     (tmp_path / "model.neuron").touch()
     stage = TextEmbeddingStage(tmp_path, texts_per_pass=3, max_tokens=12).with_(resources=neuron)

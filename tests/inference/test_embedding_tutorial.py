@@ -51,13 +51,17 @@ def test_every_engine_writes_the_same_rows(engine, expected, news, run_script, t
 
 @pytest.mark.parametrize("backend", ["ray_data", "ray_actor_pool", "xenna"])
 @pytest.mark.parametrize(
-    ("device", "shown"), [("cpu", "1 CPU"), ("gpu", "0.5 GPU"), ("neuron", "neuron_cores")]
+    ("device", "workers"),
+    [
+        ("cpu", "8, each with 1 CPU"),
+        ("gpu", "4, each with 1 CPU, 0.5 GPU"),
+        ("neuron", "2, each with 1 CPU, 1 neuron_cores"),
+    ],
 )
-def test_each_device_is_explained_without_hardware(backend, device, shown, tmp_path, capsys):
-    (tmp_path / "a.jsonl").write_text('{"text": "one"}\n')
+def test_each_device_is_explained_without_hardware(backend, device, workers, tmp_path, capsys):
     options = ("--backend", backend, "--device", device, "--workers-per-node", 2)
     main(tmp_path, tmp_path / "out", *options, "--explain", SCRIPT.with_name("cluster.yaml"))
-    assert shown in capsys.readouterr().out
+    assert f"Workers: {workers}\n" in capsys.readouterr().out
     assert not (tmp_path / "out").exists()
 
 

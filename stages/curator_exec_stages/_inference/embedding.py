@@ -99,6 +99,11 @@ class TextEmbeddingStage(TextStage):
 
     def preflight(self) -> None:
         device = devices.requested_device(self.resources, _DEVICES)
+        if device == devices.NEURON and self.model == _DEFAULT_MODEL:
+            raise ValueError(
+                f"neuron_cores need a network that was traced for them, and {_DEFAULT_MODEL} has none: pass "
+                f"model=FOLDER, a folder with tokenizer.json and {self.neuron_file} (see docs/embedding.md)"
+            )
         runtime = () if device == devices.NEURON else ("onnxruntime",)
         checks.require(self, "inference", "tokenizers", "huggingface_hub", *runtime)
 
@@ -106,11 +111,6 @@ class TextEmbeddingStage(TextStage):
         device = devices.requested_device(self.resources, _DEVICES)
         if device == devices.GPU:
             devices.check_cuda_build()
-        if device == devices.NEURON and self.model == _DEFAULT_MODEL:
-            raise ValueError(
-                f"neuron_cores need a network that was traced for them, and {_DEFAULT_MODEL} has none: pass "
-                f"model=FOLDER, a folder with tokenizer.json and {self.neuron_file} (see docs/embedding.md)"
-            )
         for file in self._files(device):
             file.fetch()
 
