@@ -93,7 +93,7 @@ def convert(value: Value, hint: Any, key: str) -> Any:
     if isinstance(value.data, dict):
         for kind, inner in kinds.items():
             if kind in (dict, collections.abc.Mapping):
-                return _mapping(value.data, *inner, key) if inner else value.plain()
+                return _mapping(value.data, inner[0], inner[1], key) if inner else value.plain()
             if isinstance(kind, type) and (attrs.has(kind) or dataclasses.is_dataclass(kind)):
                 return call(kind, value.data, key, value.place)
     elif isinstance(value.data, list):

@@ -73,7 +73,7 @@ def _job(document: Value, default_name: str, overrides: Sequence[Override]) -> J
                 if key in OPTIONS:
                     options[key] = read_option(key, value)
                 elif key == "name":
-                    name = convert(value, str, key).strip() or name
+                    name = (convert(value, str | None, key) or "").strip() or name
                 elif key == "backend":
                     backend = _backend(value)
                 elif key == "inputs":

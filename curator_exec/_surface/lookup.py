@@ -18,7 +18,7 @@ def find_type(value: Value) -> Any:
     """What a `type:` names: a ready-made stage's class, or `module:name`."""
     if not isinstance(value.data, str):
         raise value.refusal(f"type={value.plain()!r}: use a stage's class name, or module:name")
-    if ":" in value.data or "." in value.data:
+    if ":" in value.data or "." in value.data.strip("."):
         return find_attribute(value)
     with blamed(value.place):
         library = importlib.import_module(_LIBRARY)

@@ -91,6 +91,10 @@ def parse_document(text: str, origin: str, *, numbered: bool = True) -> Value:
     import yaml  # Workers import this package and never read YAML.
 
     text = re.sub(r"\r\n?", "\n", text)
+    if re.match(r'\s*{\s*"', text):
+        text = re.sub(
+            r"\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}", _join_surrogates, text
+        )
     # Built from events, as PyYAML's loaders keep no lines, let a repeated key win and recurse without limit.
     events = yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     builder = _Builder(events, origin, numbered)
@@ -104,22 +108,29 @@ def parse_document(text: str, origin: str, *, numbered: bool = True) -> Value:
         end = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
         start = error.context_mark.line if error.context_mark else end
         since = f" ({error.context}, from line {start + 1})" if start != end and numbered else ""
-        raise SpecError(
-            f"{builder.place(end)}: {error.problem}{since}{_advice(lines[end]) or _advice(lines[start]) * bool(since)}"
-        ) from None
+        advice = _advice(lines[end], [*lines[start : start + 1], *lines[end - 1 : end]])
+        raise SpecError(f"{builder.place(end)}: {error.problem}{since}{advice}") from None
 
 
-def _advice(line: str) -> str:
-    """The usual cause of a syntax error on `line`."""
+def _advice(line: str, earlier: list[str]) -> str:
+    """The usual cause of a syntax error on `line`. The parser notices some causes a line late."""
+    nearby = "\n".join(text[:1000] for text in [line, *earlier])
     for pattern, advice in (
-        (r"^[ -]*\t", "Indent with spaces, not tabs"),
-        (_ODD_SPACE, "It has a space that is not a plain one: type it again"),
-        (r'"[^"]*\\', "Put text with backslashes in single quotes"),
-        (r"[:,\[-] *[*@%`]|: +[^\s{\[\"'].*: ", "Put the value in quotes"),
+        (r"\A[ -]*\t", "Indent with spaces, not tabs"),
+        (r"\A```", "Remove the Markdown fence"),
+        (_ODD_SPACE, "This line or the one before has a space that is not a plain one: type it again"),
+        (r"^\s*//", "A comment starts with #"),
+        (r'\A.*"[^"\n]*\\', "Put text with backslashes in single quotes"),
+        (r"\A.*([:,\[-] *[*@%`]|: +[^\s{\[\"'].*: )", "Put the value in quotes"),
     ):
-        if re.search(pattern, line[:1000]):
+        if re.search(pattern, nearby, re.MULTILINE):
             return f". {advice}"
     return ""
+
+
+def _join_surrogates(escape: re.Match[str]) -> str:
+    """JSON escapes an emoji as two halves, and YAML as one."""
+    return escape[0] if len(escape[0]) == 2 else ascii(json.loads(f'"{escape[0]}"'))[1:-1]
 
 
 class _Builder:

@@ -82,6 +82,9 @@ CHAIN = "a0: &a0 1\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1, 1
         ("a:\n\t- 1\n", r"f.yaml:2: .*Indent with spaces"),
         ("a:\n\xa0\xa0b: 1\n", r"f.yaml:2: .*not a plain one"),
         ("a: 1\nb:\xa02\nc: 3\n", r"f.yaml:\d: .*not a plain one"),
+        ("a:\xa01\nb: 2\n", r"f.yaml:2: .*not a plain one"),
+        ("```yaml\na: 1\n```\n", r"f.yaml:1: .*Markdown fence"),
+        ('{\n// note\n"a": 1}', r"f.yaml:3: .*A comment starts with #"),
         ("a: 1\npath: *.jsonl\n", r"f.yaml:2: .*in quotes"),
         ("a: note: this\n", r"f.yaml:1: .*in quotes"),
         ('a: "C:\\data"\n', r"f.yaml:1: .*single quotes"),
@@ -116,7 +119,7 @@ def random_value(rng, depth=0):
         return [random_value(rng, depth + 1) for _ in range(rng.randrange(4))]
     if kind == 4:
         return {f"k{rng.random()}": random_value(rng, depth + 1) for _ in range(rng.randrange(4))}
-    text = "".join(rng.choices("ab :#'\"\\\n\t-[{é数", k=rng.randrange(8)))
+    text = "".join(rng.choices("ab :#'\"\\\n\t-[{é数😀", k=rng.randrange(8)))
     return [rng.choice([None, True, False, rng.randrange(-(10**20), 10**20)]), rng.uniform(-9, 9), text][kind]
 
 
