@@ -64,11 +64,6 @@ def scalar(text: str, place: str) -> Value:
     return Value(_WORDS.get(text, text), place, text)
 
 
-def read_yaml(path: str | os.PathLike[str]) -> Any:
-    """The file's content as ordinary Python objects."""
-    return read_document(path).plain()
-
-
 def read_document(path: str | os.PathLike[str]) -> Value:
     """The file's content. Anything that stops it from being read is a `SpecError` that names the place."""
     try:

@@ -7,9 +7,13 @@ import pytest
 import yaml
 
 from curator_exec import SpecError
-from curator_exec._values.documents import read_document, read_yaml
+from curator_exec._values.documents import read_document
 
 TEXT = "# café\nname: naïve 数据\nstages:\n  - type: A\n    size: 2\n"
+
+
+def read_yaml(path):
+    return read_document(path).plain()
 
 
 @pytest.fixture
