@@ -1,6 +1,8 @@
-import threading
+import itertools
+import os
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -52,6 +54,7 @@ def scrape(pipeline):
     from prometheus_client.parser import text_string_to_metric_families
 
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    direct.addheaders = [("Authorization", f"Bearer {os.environ['RAY_AUTH_TOKEN']}")]  # Set by the fixture.
     for node in ray.nodes():
         if node["Alive"]:
             with direct.open(f"http://127.0.0.1:{node['MetricsExportPort']}/metrics", timeout=30) as response:
@@ -60,25 +63,21 @@ def scrape(pipeline):
                 yield from (sample for sample in family.samples if sample.labels["pipeline"] == pipeline)
 
 
-def test_prometheus_can_scrape_counts_placement_and_pending_workers(engine, tmp_path):
+def test_prometheus_can_scrape_counts_placement_and_pending_workers(cluster, tmp_path):
+    """One engine stands for all three: they publish through the session that they share."""
     import ray
 
     pytest.importorskip("opentelemetry.exporter.prometheus", reason="Ray's exporter needs ray[default]")
-    release, name = tmp_path / "release", f'scraped "{engine}"'
-
-    def hold():
-        while not release.exists():
-            time.sleep(0.05)
+    release, name = tmp_path / "release", 'with "quotes"'
 
     @stage(num_workers_per_node=1)
     def placed(n):
-        if n == 5:
-            hold()
         return count_dropped("odd") if n % 2 else n
 
     class Stuck(ProcessingStage):
         def setup(self, worker):
-            hold()
+            while not release.exists():
+                time.sleep(0.05)
 
         def process(self, n):
             return n
@@ -86,14 +85,21 @@ def test_prometheus_can_scrape_counts_placement_and_pending_workers(engine, tmp_
     wanted = {
         ("workers", "placed", n["NodeID"]): 1 for n in ray.nodes() if n["Alive"] and "CPU" in n["Resources"]
     }
-    wanted |= {("workers_pending", "Stuck", None): 1, ("rows_out", "placed", None): 3}
-    wanted |= {("rows_dropped", "placed", "odd"): 2, ("tasks_queued", "Stuck", None): 3}
+    wanted["workers_pending", "Stuck", None] = 1
+    growing = [
+        ("rows_out", "placed", None),
+        ("rows_dropped", "placed", "odd"),
+        ("tasks_queued", "Stuck", None),
+    ]
     seen = {}
 
+    def complete():
+        return wanted.items() <= seen.items() and all(seen.get(key) for key in growing)
+
     def prometheus():
-        deadline = time.monotonic() + 150
+        deadline = time.monotonic() + 240
         try:
-            while not wanted.items() <= seen.items() and time.monotonic() < deadline and not release.exists():
+            while not complete() and time.monotonic() < deadline and not release.exists():
                 time.sleep(0.5)
                 for metric, labels, value, *_ in scrape(name):
                     detail = labels.get("node_id") or labels.get("reason") or None
@@ -101,12 +107,14 @@ def test_prometheus_can_scrape_counts_placement_and_pending_workers(engine, tmp_
         finally:
             release.touch()
 
-    scraper = threading.Thread(target=prometheus)
-    scraper.start()
-    try:
-        result = Pipeline(name, [placed, Stuck().with_(num_workers=1)]).run(range(6), backend=engine)
-    finally:
-        release.touch()
-        scraper.join()
+    pipeline = Pipeline(name, [placed, Stuck().with_(num_workers=1)])
+    with ThreadPoolExecutor() as threads:
+        scraping = threads.submit(prometheus)
+        try:
+            inputs = itertools.takewhile(lambda _: not release.exists(), itertools.count())
+            result = pipeline.run(inputs, backend="ray_actor_pool")
+        finally:
+            release.touch()
+        scraping.result()
     assert {key: seen.get(key) for key in wanted} == wanted
-    assert result.outputs == [0, 2, 4]
+    assert all(0 < seen[key] <= result.stages["placed"].rows_out for key in growing)

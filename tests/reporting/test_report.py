@@ -54,7 +54,7 @@ def test_the_report_follows_the_rows_and_counts_a_retry_once(funnel, tmp_path, f
 
 
 def test_every_engine_gives_the_same_counts_and_few_lines(funnel, tmp_path, engine, capfd):
-    funnel.stages[1] = funnel.stages[1].with_(num_workers=1)
+    funnel.stages = [one.with_(num_workers=1) for one in funnel.stages]
     funnel.run(range(10), backend=engine, report=tmp_path / "r.json", progress=True)
     report = read(tmp_path / "r.json")
     assert counts_in(report) == FUNNEL
