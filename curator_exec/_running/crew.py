@@ -19,6 +19,7 @@ from curator_exec._runtime.messages import Fault, Reply
 from curator_exec._spec.spec import StepSpec
 from curator_exec._values.cluster import Node
 from curator_exec._values.errors import StageError
+from curator_exec._values.settings import Fixed, PerNode
 
 _SPARE_SETUPS = 2  # A step is given up when this many more set-ups fail in a row than it has workers.
 _NEARBY = 64  # How many free workers are searched for one beside the data.
@@ -54,9 +55,9 @@ class Team:
         """How long the latest worker took to become ready."""
         self.busy_s = 0.0
         self.failed_setups: Counter[str] = Counter()
-        self.largest = 0
         self.opened = not step.settings.sizing
         """A sized pool gets no work until it is whole, so that its first workers do not take it all."""
+        self._is_fixed = isinstance(step.settings.sizing, Fixed | PerNode)
         self._by_load: list[dict[str, Member]] = [{} for _ in range(MOST_IN_FLIGHT + 1)]
 
     @property
@@ -81,8 +82,11 @@ class Team:
         """The least loaded ready worker that holds fewer than `depth` works, on `node_id` if one is there."""
         for free in self._by_load[:depth]:
             if free:
-                near = (m for m in itertools.islice(free.values(), _NEARBY) if m.seat.node.id == node_id)
-                return (node_id and next(near, None)) or next(iter(free.values()))
+                # An elastic pool favours the worker that worked last, so that a surplus one stays idle and leaves.
+                order = iter(free.values()) if self._is_fixed else reversed(free.values())
+                first = next(order)
+                nearby = itertools.chain([first], itertools.islice(order, _NEARBY if node_id else 0))
+                return next((member for member in nearby if member.seat.node.id == node_id), first)
         return None
 
     def refile(self, member: Member) -> None:
@@ -114,7 +118,6 @@ class Crew:
         self._session.start(seat)
         self.members[seat.id] = team.members[seat.id] = Member(seat, team, record)
         team.states["asked"] += 1
-        team.largest = max(team.largest, team.size)
 
     def retire(self, member: Member, *, at_once: bool = False) -> None:
         """Stop a worker once it has answered its work."""

@@ -19,7 +19,7 @@ from typing import Any
 from curator_exec._runtime.calls import HaltedError
 from curator_exec._runtime.codec import Payload, Spool
 from curator_exec._runtime.journal import Journal
-from curator_exec._runtime.messages import Assignment, Crash, Fault, Reply, Result, Work
+from curator_exec._runtime.messages import Assignment, Crash, Fault, Line, Reply, Result, Work
 from curator_exec._runtime.worker import Site, Worker
 
 _WATCH_INTERVAL_S = 0.02
@@ -122,7 +122,9 @@ class HostedWorker:
             while not isinstance(reply, Reply):
                 reply = self._receive()
         except _DiedError as death:
-            return Reply(fault=self._hook_fault("teardown", death), fatal=True, spent=True)
+            fault = self._hook_fault("teardown", death)
+            self._journal.say(Line(fault.stage, "stderr", fault.error))
+            return Reply(spent=True)
         self._bury(_EXIT_WAIT_S)
         return reply
 

@@ -88,6 +88,8 @@ def _candidates() -> Iterator[tuple[Path, Path]]:
         elif root in entries or path.relative_to(root).parts[0] in (parts[0], f"{parts[0]}.py"):
             yield root, path
             tops[root / parts[0] / "__init__.py"] = root
+            if len(parts) == 1:  # A stage may import its module's neighbours only when it is called.
+                tops |= dict.fromkeys(sorted(root.glob("*.py")), root)
     for top, root in tops.items():
         if top.name != "__init__.py":
             yield root, top

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 
 import attrs
 
-from curator_exec._values.documents import read_yaml
+from curator_exec._values.documents import Value, read_document
 from curator_exec._values.errors import SpecError, suggest
 from curator_exec._values.rules import is_number
 from curator_exec._values.settings import Resources
@@ -79,22 +80,36 @@ class Cluster:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Cluster:
         """Read a YAML or JSON file with a list of `nodes`, and optionally of `spare` nodes."""
-        return cls.from_dict(read_yaml(path), str(path))
+        document = read_document(path)
+        return cls._checked(document.plain(), functools.partial(_place, document))
 
     @classmethod
     def from_dict(cls, data: Any, origin: str = "cluster") -> Cluster:
         """Build a cluster from what a cluster file holds."""
+        return cls._checked(data, lambda *_: origin)
+
+    @classmethod
+    def _checked(cls, data: Any, place: Callable[..., str]) -> Cluster:
         if not isinstance(data, Mapping) or not data:
-            raise SpecError(f"{origin}: expected a list of nodes under the key 'nodes'")
+            raise SpecError(f"{place()}: expected a list of nodes under the key 'nodes'")
         keys = ("nodes", "spare")
-        problems = [f"unknown key {key!r}. {suggest(key, keys)}" for key in data if key not in keys]
-        nodes, spare = (_nodes(key, data.get(key, []), problems) for key in keys)
+        problems = [
+            f"{place(key)}: unknown key {key!r}. {suggest(key, keys)}" for key in data if key not in keys
+        ]
+        nodes, spare = (_nodes(key, data.get(key, []), place, problems) for key in keys)
         ids = [node.id for node in nodes + spare]
         if len(set(ids)) < len(ids):
-            problems.append("two nodes have one name: give each entry its own")
+            problems.append(f"{place()}: two nodes have one name: give each entry its own")
         if problems:
-            raise SpecError(*(f"{origin}: {problem}" for problem in problems))
+            raise SpecError(*problems)
         return cls(nodes=nodes, spare=spare, can_grow=bool(spare))
+
+
+def _place(value: Value, *path: object) -> str:
+    """The file and line of what is under the keys and positions in `path`."""
+    for step in path:
+        value = value.data[step if isinstance(value.data, list) else str(step)]
+    return value.place
 
 
 def _amount(value: Any) -> bool:
@@ -118,16 +133,18 @@ _NODE_KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
 }
 
 
-def _nodes(section: str, entries: Any, problems: list[str]) -> list[Node]:
+def _nodes(section: str, entries: Any, place: Callable[..., str], problems: list[str]) -> list[Node]:
     if not isinstance(entries, list | tuple) or not all(isinstance(entry, Mapping) for entry in entries):
-        problems.append(f"{section!r} must be a list of entries such as {{cpus: 8, count: 2}}")
+        problems.append(
+            f"{place(section)}: {section!r} must be a list of entries such as {{cpus: 8, count: 2}}"
+        )
         return []
     nodes = []
     for position, entry in enumerate(entries):
         faults = [
-            f"{section}[{position}]: {key}={value!r}: use {_NODE_KEYS[key][1]}"
+            f"{place(section, position, key)}: {section}[{position}]: {key}={value!r}: use {_NODE_KEYS[key][1]}"
             if key in _NODE_KEYS
-            else f"{section}[{position}]: unknown key {key!r}. {suggest(key, _NODE_KEYS)}"
+            else f"{place(section, position, key)}: {section}[{position}]: unknown key {key!r}. {suggest(key, _NODE_KEYS)}"
             for key, value in entry.items()
             if key not in _NODE_KEYS or not _NODE_KEYS[key][0](value)
         ]

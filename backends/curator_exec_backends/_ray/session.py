@@ -26,6 +26,7 @@ from curator_exec.backend import (
     Died,
     Event,
     Finished,
+    Line,
     Payload,
     PipelineSpec,
     Placed,
@@ -166,10 +167,13 @@ class RaySession(Session):
         if not post.placed:
             self._end(post, Stopped(seat, None))
             return
-        stopping = self.call(post.actor, resident.stop)
-        self._when(
-            stopping, lambda done: self._end(post, Stopped(seat, None if done.exception() else done.result()))
-        )
+
+        def stopped(done: Future[Any]) -> None:
+            if done.exception():
+                self.echo(Line(self.spec.steps[seat.step].name, "stderr", "the worker died in teardown"))
+            self._end(post, Stopped(seat, None if done.exception() else done.result()))
+
+        self._when(self.call(post.actor, resident.stop), stopped)
 
     def poll(self, timeout_s: float) -> Sequence[Event]:
         with contextlib.suppress(queue.Empty):
