@@ -11,6 +11,7 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
+from unittest import mock
 
 import ray
 
@@ -93,10 +94,15 @@ def _quiet() -> Iterator[None]:
     for logger in loggers:
         logger.setLevel(logging.CRITICAL)
     try:
-        yield
+        with mock.patch("ray._private.worker.print_to_stdstream", _say_nothing):  # Reports of each death.
+            yield
     finally:
         for logger, level in loggers.items():
             logger.setLevel(level)
+
+
+def _say_nothing(*_: object, **__: object) -> None:
+    pass
 
 
 def _check_reachable(address: str) -> None:

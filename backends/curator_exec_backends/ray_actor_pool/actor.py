@@ -15,4 +15,5 @@ class CuratorWorker:
         """The result, then each payload. The driver owns these objects, so they outlive this actor."""
         result, to_store = resident.process(work, stored)
         yield result
-        yield from to_store
+        for payload in to_store:  # noqa: UP028 (Ray calls `send`, which a list's iterator lacks)
+            yield payload
