@@ -195,6 +195,8 @@ def _why_no_node(step: StepSpec, nodes: Sequence[Node]) -> str:
             }
             return f"no node that it may use matches; the nodes' values are {seen}: change labels, or label a node"
         return f"{placement} leaves no node: relax the placement, or add a node"
+    if wanted.cpus:
+        allowed = [node for node in allowed if node.cpus] or allowed
     if wanted.gpu_memory_gb and any(node.gpus for node in allowed):
         sizes = [node.gpu_memory_gb for node in allowed if node.gpus and node.gpu_memory_gb]
         if not sizes:

@@ -132,14 +132,14 @@ class Flow:
             return False
         return leg.lane.tasks >= leg.team.step.batch_size or leg.lane.has_apart or not self.is_fed(position)
 
-    def feed(self) -> None:
-        """Draw some inputs, if there is room."""
+    def feed(self) -> bool:
+        """Draw some inputs, if there is room. Returns whether there were any."""
         first = self.legs[0]
-        if self.hungry and (
-            chunk := self.intake.draw(max(first.capacity - first.lane.tasks, first.pace.pack))
-        ):
+        chunk = self.hungry and self.intake.draw(max(first.capacity - first.lane.tasks, first.pace.pack))
+        if chunk:
             self.ledger.admit(chunk)
             first.lane.add(Slice.whole(chunk))
+        return bool(chunk)
 
     def dispatch(self) -> None:
         """Give work to every worker that should have some, later steps first."""

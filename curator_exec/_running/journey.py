@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import pickle
-import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -16,8 +15,6 @@ from curator_exec._runtime.codec import Encoded
 from curator_exec._runtime.identity import UnstableError, source_key
 from curator_exec._runtime.messages import format_id
 from curator_exec._values.errors import SpecError, StageError
-
-_SAVE_INTERVAL_S = 0.05
 
 
 class Claims:
@@ -63,7 +60,6 @@ class Journey:
         self._hash = hashlib.blake2b((before or "").encode(), digest_size=16)
         self._open: dict[int, tuple[str, list[tuple[str, str]], list[tuple[TaskId, Encoded]]]] = {}
         self._unsaved: list[Entry] = []
-        self._saved_at = 0.0
         self.gathered: list[tuple[TaskId, Encoded]] = []
         self.skipped = 0
 
@@ -141,13 +137,8 @@ class Journey:
                         Entry(key, claims, pickle.dumps(outputs, 5) if self._gathers else None)
                     )
 
-    def save(self, *, now: bool = False) -> None:
-        """Write finished sources to the checkpoint, unless that was done a moment ago."""
-        if (
-            self._checkpoint
-            and self._unsaved
-            and (now or time.monotonic() - self._saved_at > _SAVE_INTERVAL_S)
-        ):
+    def save(self) -> None:
+        """Write finished sources to the checkpoint."""
+        if self._checkpoint and self._unsaved:
             entries, self._unsaved = self._unsaved, []
             self._checkpoint.record(self._phase, entries)
-            self._saved_at = time.monotonic()

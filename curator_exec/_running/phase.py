@@ -63,23 +63,18 @@ class Phase:
         flow, crew = self._flow, self._crew
         try:
             while crew.members or not flow.is_finished(len(flow.legs) - 1):
-                flow.feed()
-                flow.dispatch()
+                wait_s = (_INPUT_POLL_S if flow.intake.paused else 0) if flow.hungry else _POLL_S
+                self._handle(self._session.poll(0 if flow.feed() else wait_s))
                 self._plan()
                 flow.dispatch()
-                wait_s = (_INPUT_POLL_S if flow.intake.paused else 0) if flow.hungry else _POLL_S
-                self._handle(self._session.poll(wait_s))
-                if flow.finals:
-                    flow.dispatch()
-                    yield from self._deliver()
                 self._journey.save()
+                yield from self._deliver()
                 if time.monotonic() >= self._next_tick:
                     self._tick()
             flow.ledger.check_settled()
-            self._journey.save(now=True)
         except BaseException:
             with contextlib.suppress(CuratorError):  # The first error is the one to report.
-                self._journey.save(now=True)
+                self._journey.save()
             self._abandon()
             raise
         finally:
