@@ -1,0 +1,9 @@
+# The same job as main.py, for the command:
+#   curator-exec run tutorials/quickstart/pipeline.yaml --backend xenna --set JsonlReader.path=FOLDER
+name: quickstart
+stages:
+  - type: JsonlReader
+    path: tutorials/text_curation/sample
+  - type: GopherQualityFilter
+  - type: JsonlWriter
+    path: curated
