@@ -22,6 +22,7 @@ class Appetite:
         self._flow, self._position, self._leg = flow, position, flow.legs[position]
         sizing = self._leg.team.step.settings.sizing
         self._wish = sizing.initial if isinstance(sizing, Autoscale) else 0
+        self._guesses = not self._wish
         self._window = time.monotonic(), 0.0
 
     def seconds_per_task(self) -> float | None:
@@ -35,9 +36,7 @@ class Appetite:
         """The workers that the step would like now, before its bounds and the room are considered."""
         leg, team, now = self._leg, self._leg.team, time.monotonic()
         calls = math.ceil(leg.backlog / team.step.batch_size)
-        if not isinstance(team.step.settings.sizing, Autoscale) and (
-            leg.pace.seconds_per_task is None or not team.size
-        ):
+        if self._guesses and (leg.pace.seconds_per_task is None or not team.size):
             leg.expected_workers = self._first_guess(cluster)
             self._wish = max(self._wish, min(calls, leg.expected_workers))
         if now - self._window[0] >= _WINDOW_S:

@@ -75,9 +75,11 @@ class Sizer:
             for node in self.cluster.nodes
         }
         if before - alive:
-            self._scribe.note(
-                f"lost the node {', '.join(sorted(i[:12] for i in before - alive))}; going on without it"
-            )
+            used = {seat.node.id for seat in (*seats, *self._crew.just_ended())}
+            if lost := (before - alive) & (used if self.cluster.can_grow else before):  # Idle ones may leave.
+                self._scribe.note(
+                    f"lost the node {', '.join(sorted(i[:12] for i in lost))}; going on without it"
+                )
             self._flow.keep_only(alive)
 
     def adjust(self, steps: Sequence[int]) -> None:
@@ -102,7 +104,7 @@ class Sizer:
         for position, leg in enumerate(self._flow.legs):
             team, target = leg.team, layout.get(position, Counter()).total()
             leg.awaits_turn = position in requests and not target and not stuck
-            team.opened |= not stuck and 0 < target <= team.states["ready"]
+            team.opened |= not floor_of(team.step) or (not stuck and 0 < target <= team.states["ready"])
             status = self._scribe.result._steps[team.step.index]
             status.pending = team.coming + max(0, short.get(position, 0))
             if target and not stuck and short[position] > 0 and team.step.settings.sizing:
@@ -110,7 +112,7 @@ class Sizer:
                     f"stage {team.step.name!r} goes on with fewer workers until there is room again"
                 )
         blocked = [self._crew.teams[p].step for p in requests if stuck and short[p] > 0]
-        hopeless = self._ask_for_nodes(requests, layout)
+        hopeless = self._ask_for_nodes(requests, layout, stuck)
         self._waiting.update(
             blocked, [team.step for team in self._crew.teams], self.cluster, self._others, hopeless
         )
@@ -210,12 +212,28 @@ class Sizer:
                     on_machine[node.id] += 1
                     self._crew.hire(team, node)
 
-    def _ask_for_nodes(self, requests: dict[int, Request], layout: _Layout) -> Sequence[Demand]:
+    def _ask_for_nodes(self, requests: dict[int, Request], layout: _Layout, stuck: bool) -> Sequence[Demand]:
         if not self.cluster.can_grow and not self._demands:
             return ()
-        self._demands = [
-            Demand(request.settings, lacking)
-            for position, request in requests.items()
-            if (lacking := request.want - layout.get(position, Counter()).total()) > 0
-        ]
+        self._demands = []
+        for position, request in requests.items():
+            placed = layout.get(position, Counter()).total()
+            # Until a step is at work, its wish is a guess from the cluster's size, and would grow with it.
+            at_work = not stuck and self._crew.teams[position].states["ready"]
+            grows = at_work and request.want > placed and self._gains_from_a_node(request, requests)
+            if (lacking := (request.want if grows else request.floor) - placed) > 0:
+                self._demands.append(Demand(request.settings, lacking))
         return self._session.request(self._demands)
+
+    def _gains_from_a_node(self, request: Request, requests: dict[int, Request]) -> bool:
+        """False if per-node steps would fill one more node of any known kind, leaving this step no room."""
+        per_node = [
+            Request(settings=other.settings, floor=0, want=0)
+            for other in requests.values()
+            if isinstance(other.settings.sizing, PerNode) and other.settings.sizing.count >= 1
+        ]
+        if not per_node:
+            return True
+        one = Request(settings=request.settings, floor=0, want=1)
+        nodes = (node for node in self.cluster.at_most if need_on(request.settings, node) is not None)
+        return any((layout := place([*per_node, one], [node])) and layout[-1] for node in nodes)

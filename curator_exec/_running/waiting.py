@@ -46,7 +46,8 @@ class Waiting:
         waited, problems = time.monotonic() - self._since, phase_shortfalls(steps, cluster.nodes)
         has = f"The cluster has: {describe(cluster.nodes)}."
         if any(demand.settings == step.settings for demand in hopeless for step in blocked) and problems:
-            raise CapacityError("\n".join([*problems, f"The autoscaler has no node type for that. {has}"]))
+            verdict = "The autoscaler cannot add that: no node type has it, or max_workers is too low."
+            raise CapacityError("\n".join([*problems, f"{verdict} {has}"]))
         if problems and not cluster.can_grow and waited > min(self._timeout_s, _REPLACEMENT_S):
             raise CapacityError("\n".join([*problems, has]))
         what = f"resources that other jobs hold ({_held(others)})"
