@@ -1,0 +1,1 @@
+"""The parts of `curator_exec.pool`."""

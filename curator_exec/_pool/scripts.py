@@ -1,0 +1,93 @@
+"""Pickling under which a script's functions share their globals, as they do in the standard library's pool.
+
+They travel by value, and each pickle would otherwise bring a copy of its own. A function could then not see
+what the initializer has set.
+"""
+
+from __future__ import annotations
+
+import io
+import pickle
+import sys
+import types
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from curator_exec._runtime.codec import _Pickler
+
+_ABSENT = object()
+
+
+class Script:
+    """A worker's stand-in for `__main__`. A name follows the caller's value until the worker has claimed it."""
+
+    def __init__(self) -> None:
+        self.names: dict[str, Any] = {"__name__": "__main__"}
+        self._sent: dict[str, Any] = {}
+        self._kept: set[str] = set()
+
+    def keep(self) -> None:
+        """Claim all names so far. The initializer may have changed their values in place."""
+        self._kept = set(self.names)
+
+    def offer(self, values: dict[str, Any]) -> None:
+        """Take the caller's values, except for names that code on this worker has assigned."""
+        for name, value in values.items():
+            if name not in self._kept and self.names.get(name, _ABSENT) is self._sent.get(name, _ABSENT):
+                self.names[name] = self._sent[name] = value
+
+
+_script: ContextVar[Script | None] = ContextVar("script", default=None)
+
+
+def _names() -> dict[str, Any]:
+    script = _script.get()
+    return script.names if script else vars(sys.modules["__main__"])
+
+
+def _fill(function: types.FunctionType, packed: tuple[Callable[..., None], Any, dict[str, Any]]) -> None:
+    fill, state, values = packed
+    if script := _script.get():
+        script.offer(values)
+    fill(function, state)
+
+
+class _Names:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _names, ()
+
+
+class _ScriptPickler(_Pickler):
+    homeward = False
+
+    def reducer_override(self, obj: Any) -> Any:
+        reduced = super().reducer_override(obj)
+        if (
+            reduced is NotImplemented
+            or type(obj) is not types.FunctionType
+            or obj.__globals__.get("__name__") != "__main__"
+        ):
+            return reduced
+        make, (code, _, *rest), (attributes, slots), _, _, fill = reduced
+        values = {} if self.homeward else slots["__globals__"]
+        state = attributes, {**slots, "__globals__": {}}
+        return make, (code, _Names(), *rest), (fill, state, values), None, None, _fill
+
+
+def dumps(obj: object, *, homeward: bool = False) -> bytes:
+    """Pickle for `loads`. What goes `homeward`, to the caller, finds the script's globals there."""
+    stream = io.BytesIO()
+    pickler = _ScriptPickler(stream, protocol=5)
+    pickler.homeward = homeward
+    pickler.dump(obj)
+    return stream.getvalue()
+
+
+def loads(data: bytes, script: Script | None = None) -> Any:
+    """Unpickle on the worker that has `script`, or else in the caller's process."""
+    token = _script.set(script)
+    try:
+        return pickle.loads(data)
+    finally:
+        _script.reset(token)
