@@ -6,7 +6,7 @@ from importlib import resources
 
 import jinja2
 
-from curator_exec._reporting import table, timeline, wording
+from curator_exec._reporting import funnel, table, timeline, wording
 from curator_exec._reporting.result import RunResult
 
 _MOST_FAILURES = 100
@@ -26,6 +26,7 @@ def render(result: RunResult) -> str:
         environment.filters[function.__name__] = function
     environment.filters["of"] = lambda part, whole: f"{100 * part / whole if whole > 0 else 0:.2f}%"
     template = resources.files("curator_exec._reporting").joinpath("page.html").read_text(encoding="utf-8")
+    levels = funnel.levels(result.stages)
     steps = [status.spec for status in result._steps]
     return environment.from_string(template).render(
         run=result,
@@ -35,7 +36,8 @@ def render(result: RunResult) -> str:
         fused=table.fused(result),
         headings=table.HEADINGS,
         cells=table.cells,
-        most_rows=max((max(s.rows_in, s.rows_out) for s in result.stages.values()), default=0),
+        levels=levels,
+        most_rows=max((level.kept + level.lost for level in levels.values()), default=0),
         nodes=timeline.lay_out(result),
         ticks=timeline.ticks(result.seconds),
         failures=result.failures[:_MOST_FAILURES],

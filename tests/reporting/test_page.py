@@ -9,8 +9,9 @@ import subprocess
 
 import pytest
 
-from curator_exec import Pipeline, StageError, count, count_dropped, stage
+from curator_exec import Pipeline, StageError, StageStats, count, count_dropped, stage
 from curator_exec._reporting import timeline
+from curator_exec._reporting.funnel import Level, levels
 from curator_exec._reporting.result import Failure, WorkerRecord
 
 MARKUP = "</title></style>\"'><img src=x><script>document.title='run'</script>{{ 7*7 }}&amp;"
@@ -102,6 +103,28 @@ def test_names_and_errors_stay_text_in_a_failed_runs_page(tmp_path, look):
     assert f"dropped: {MARKUP}" in page["text"]
     assert not {"img", "script"} & set(page["tags"])
     assert (page["links"], page["overflow"]) == (["#failures"], 0)
+
+
+def test_rows_that_were_written_or_indexed_are_not_shown_as_removed():
+    def stats(tasks_in, tasks_out, rows_in, rows_out, **drops):
+        return StageStats(
+            tasks_in=tasks_in, tasks_out=tasks_out, rows_in=rows_in, rows_out=rows_out, drops=drops
+        )
+
+    stages = {
+        "list": stats(1, 4, 0, 4),
+        "read": stats(4, 4, 4, 100),
+        "filter": stats(4, 4, 100, 80),
+        "index": stats(4, 4, 80, 4),
+        "barrier": stats(4, 2, 4, 2),
+        "strict": stats(4, 4, 80, 4, short=76),
+    }
+    assert levels(stages) == {
+        "read": Level(100, 0),
+        "filter": Level(80, 20),
+        "index": Level(80, 0, stored=True),
+        "strict": Level(4, 76),
+    }
 
 
 def test_a_large_run_gives_a_small_page_that_loses_no_worker(funnel, tmp_path):
