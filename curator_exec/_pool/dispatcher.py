@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import os
 import queue
 import threading
 from collections import deque
@@ -41,6 +42,9 @@ class _Threads:
         while True:
             inbox.get()()
             cls._idle.append(inbox)
+
+
+os.register_at_fork(after_in_child=_Threads._idle.clear)
 
 
 class _TerminatedError(CuratorError):

@@ -83,7 +83,8 @@ class Pool:
             }
         )
         self._processes = processes
-        self._dispatcher = Dispatcher(_spec(stage, Autoscale(min_processes, processes, initial=0)), options)
+        sizing = Autoscale(min_processes, processes, initial=min_processes)
+        self._dispatcher = Dispatcher(_spec(stage, sizing), options)
         weakref.finalize(self, self._dispatcher.close)
 
     def apply(

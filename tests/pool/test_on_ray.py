@@ -105,6 +105,8 @@ def test_workers_get_their_resources_and_labels(cluster):
 def test_a_worker_that_no_node_can_hold_is_refused_by_the_constructor(cluster):
     with pytest.raises(CapacityError, match="the most cpus on one node is 4"):
         Pool(resources=Resources(cpus=64), backend="ray_actor_pool")
+    with pytest.raises(CapacityError, match="only 6 fit"):
+        Pool(min_processes=7, backend="ray_actor_pool")
 
 
 def test_a_call_that_kills_its_workers_fails_alone(cluster):
