@@ -23,7 +23,7 @@ class Appetite:
         sizing = self._leg.team.step.settings.sizing
         self._wish = sizing.initial if isinstance(sizing, Autoscale) else 0
         self._guesses = not self._wish
-        self._window = time.monotonic(), 0.0
+        self._window = self._calm = time.monotonic(), 0.0
 
     def seconds_per_task(self) -> float | None:
         """As measured or, while no task has finished, at least as long as the first has been running."""
@@ -48,6 +48,12 @@ class Appetite:
         )
         if idle:
             self._wish = min(self._wish, team.size - idle)
+        if team.coming or (leg.lane.tasks > team.size and not self._flow.is_held_back(self._position)):
+            self._calm = now, self._busy_s(now)
+        elif now - self._calm[0] > patience:  # A trickle of short tasks can touch every worker and need none.
+            load = (self._busy_s(now) - self._calm[1]) / (now - self._calm[0])
+            self._wish = min(self._wish, math.ceil(load / _BUSY))
+            self._calm = now, self._busy_s(now)
         return (
             self._wish
             if self._flow.is_fed(self._position)
@@ -60,14 +66,16 @@ class Appetite:
         cpus = [node.cpus for node in cluster.nodes if need_on(settings, node) is not None]
         return max(1, sum(max(1, int(count // max(1, settings.resources.cpus))) for count in cpus))
 
+    def _busy_s(self, now: float) -> float:
+        team = self._leg.team
+        return team.busy_s + sum(now - member.since for member in team.members.values() if member.works)
+
     def _grown(self, calls: int, now: float) -> int:
         leg, team = self._leg, self._leg.team
-        busy_s = team.busy_s + sum(now - member.since for member in team.members.values() if member.works)
+        busy_s = self._busy_s(now)
         share = (busy_s - self._window[1]) / (now - self._window[0]) / team.states["ready"]
         self._window = now, busy_s
-        if self._flow.is_held_back(self._position) or not leg.lane.tasks:
-            return 0
-        if share < _BUSY:
+        if self._flow.is_held_back(self._position) or not leg.lane.tasks or share < _BUSY:
             return 0
         # Each worker should have at least as much to do as it costs to start.
         worthwhile = math.ceil(leg.backlog * (self.seconds_per_task() or 0) / max(team.startup_s, _WINDOW_S))
