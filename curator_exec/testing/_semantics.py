@@ -51,6 +51,13 @@ class Semantics:
         assert repr(same) == repr(odd)
         assert (small[0], len(medium), medium.flags.writeable, large) == (7, 100_000, True, (100 * 2**20, 7))
 
+    def test_one_stored_fan_out_feeds_many_calls(self, backend: Any) -> None:
+        def make(_: None) -> Iterator[bytes]:
+            yield from (bytes([n]) * 50_000 for n in range(12))
+
+        stages = [stage(make), stage(lambda data: after(0.07, data[0]), num_workers=1)]
+        assert Pipeline("p", stages).run(backend=backend).outputs == list(range(12))
+
     def test_batches_are_full(self, backend: Any, log: Log) -> None:
         odd = stage(lambda n: n if n % 2 else None)
         batched = BatchProbe(log, action=lambda n: None if n == 5 else -n).with_(batch_size=8, num_workers=1)

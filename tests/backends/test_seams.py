@@ -39,6 +39,7 @@ SEAMS = {
     f"{POOL}._delete_worker_group": "_delete_actor",
     f"{POOL}._move_pending_actor_to_ready_or_handle_failure": "RuntimeError _delete_worker_group",
     f"{POOL}._process_completed_task": "_handle_actor_death _completed_tasks.append clear_task",
+    "cosmos_xenna.ray_utils.stage_worker": "self.deserialized_queue.put_nowait self.deserialized_queue.get",
     "cosmos_xenna.utils.python_log": "_logger.remove",
 }
 

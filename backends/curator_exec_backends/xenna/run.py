@@ -47,7 +47,7 @@ class XennaSession(RaySession):
             else:
                 self.answered(seat, work_id, lambda: (ray.get(outputs[0]), outputs[1:]))
 
-        self._engine.submit(seat.step, seat.id, [ray.put(work), *refs], done)
+        self._engine.submit(seat.step, seat.id, [ray.put((work, list(refs)))], done)
 
     def forget(self, seat: Seat) -> None:
         self._engine.remove_worker(seat.step, seat.id)
