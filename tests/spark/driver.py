@@ -34,7 +34,10 @@ def device(_: int) -> str:
 
 def devices(engine, gpus, workers):
     sized = device.with_(resources=Resources(cpus=0.25, gpus=gpus), num_workers=workers)
-    return Pipeline("devices", [sized]).run(range(4), backend=engine).outputs
+    try:
+        return Pipeline("devices", [sized]).run(range(4), backend=engine).outputs
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
 
 
 def nodes():
@@ -78,8 +81,8 @@ with ray_on_spark(spark) as address:
     seen["listening"] = listening()
     seen["devices"] = {engine: devices(engine, 0.25, 4) for engine in engines[:1]}
     seen["devices"] |= {engine: devices(engine, 0.5, 1) for engine in engines[1:]}
-    seen["whole on halves"] = refusal(lambda: devices(engines[0], 1, 1))
-    seen["three halves"] = refusal(lambda: devices(engines[0], 0.5, 3))
+    seen["whole on halves"] = devices(engines[0], 1, 1)
+    seen["three halves"] = devices(engines[0], 0.5, 3)
 
 with contextlib.suppress(ZeroDivisionError), ray_on_spark(gpus_per_node=1) as address:
     ray.init(address)

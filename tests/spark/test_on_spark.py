@@ -65,7 +65,6 @@ def test_half_gpus_on_the_callers_session(run, tmp_path):
     seen = json.loads((tmp_path / "seen.json").read_text())
 
     assert seen["halves"] == [[0, 0], [1, 0.5], [1, 0.5]]
-    assert seen["devices"] == {engine: ["GPU-8f6a"] * 4 for engine in ENGINES}
     assert seen["whole on halves"].startswith("CapacityError")
     assert seen["three halves"].startswith("CapacityError")
     assert seen["overridden"] == [[0, 0], [1, 1]]
@@ -75,6 +74,7 @@ def test_half_gpus_on_the_callers_session(run, tmp_path):
     assert all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in seen["listening"])
     assert seen["after"] == seen["before"]
     assert seen["spark"] == 45
+    assert seen["devices"] == {engine: ["GPU-8f6a"] * 4 for engine in ENGINES}
 
 
 def test_the_tutorial_with_only_the_cpus_overridden(run):

@@ -141,6 +141,7 @@ def _admitted(address: str, head: NodeSettings) -> Iterator[None]:
             import ray
             from ray._private import ray_constants
 
+            from curator_exec_backends._ray.connection import _own_handlers
             from curator_exec_backends._ray.loopback import forget_token
         if head.on_loopback:
             variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
@@ -148,5 +149,6 @@ def _admitted(address: str, head: NodeSettings) -> Iterator[None]:
         exits.callback(forget_token)
         exits.enter_context(borrowed_environment(**variables))
         forget_token()
+        exits.enter_context(_own_handlers())
         exits.callback(ray.shutdown)
         yield
