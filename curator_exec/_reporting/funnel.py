@@ -26,10 +26,18 @@ def levels(stages: Mapping[str, StageStats]) -> dict[str, Level]:
     for name, stats in stages.items():
         gap, singles_out = max(0, stats.rows_in - stats.rows_out), stats.rows_out == stats.tasks_out
         explained = sum(finite(rows) or 0 for rows in stats.drops.values())
-        if batches and singles_out and stats.rows_in <= stats.tasks_in and not (stats.drops or stats.failed):
+        singles = singles_out and stats.rows_in <= stats.tasks_in
+        if batches and (singles or _handles_plans(stats)) and not (stats.drops or stats.failed):
             continue
         if singles_out and stats.tasks_out and stats.rows_in > stats.tasks_in and explained < gap:
             found[name] = Level(stats.rows_in - explained, explained, stored=True)
         else:
             found[name] = Level(stats.rows_out, gap)
     return found
+
+
+def _handles_plans(stats: StageStats) -> bool:
+    """A barrier, which has no workers, may trade batches for tasks that hold no rows, and back."""
+    sides = stats.rows_in, stats.rows_out
+    is_barrier = not stats.workers_per_node
+    return bool(stats.tasks_out) and not (all(sides) if is_barrier else any(sides))

@@ -117,6 +117,8 @@ def test_rows_that_were_written_or_indexed_are_not_shown_as_removed():
         "filter": stats(4, 4, 100, 80),
         "index": stats(4, 4, 80, 4),
         "barrier": stats(4, 2, 4, 2),
+        "to plans": stats(4, 1, 80, 0),
+        "from plans": stats(1, 4, 0, 80),
         "strict": stats(4, 4, 80, 4, short=76),
     }
     assert levels(stages) == {
