@@ -20,7 +20,7 @@ class Score(ProcessingStage[int, int]):
         return 2
 
     def setup_on_node(self, node: NodeInfo) -> None:
-        print(f"fetching the model on the node ...{node.node_id[-6:]}")
+        print(f"fetching the model on the node {node.node_id[:12]}")
 
     def process(self, task: int) -> int:
         return task * task

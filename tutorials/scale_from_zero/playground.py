@@ -26,6 +26,7 @@ NODE_TYPES = {
 HEAD_ID, HEAD_TYPE = "f" * 51 + "00000", "ray.head.default"  # What the fake provider calls its head.
 STORE_BYTES = 100 * 2**20
 START_S = 180
+HERE = Path(__file__).resolve().parent
 
 
 @contextlib.contextmanager
@@ -62,6 +63,7 @@ def autoscaling_cluster(
             (home / "config.yaml").write_text(yaml.safe_dump(config(node_types, address, idle_s, head_cpus)))
             command.append(f"--autoscaling-config={home / 'config.yaml'}")
             head |= {"RAY_FAKE_CLUSTER": "1", "RAY_OVERRIDE_NODE_ID_FOR_TESTING": HEAD_ID}
+            head["PYTHONPATH"] = os.pathsep.join([str(HERE), *filter(None, [env.get("PYTHONPATH")])])
             if version == 2:
                 head |= {"RAY_CLOUD_INSTANCE_ID": HEAD_ID, "RAY_NODE_TYPE_NAME": HEAD_TYPE}
         log = home / "head.log"
@@ -81,7 +83,7 @@ def autoscaling_cluster(
 
 
 def config(node_types: Mapping[str, Any], address: str, idle_s: float, head_cpus: int) -> dict[str, Any]:
-    """A complete autoscaler config. The wheel lacks the fake provider's defaults, hence "external"."""
+    """A complete autoscaler config."""
     types = {HEAD_TYPE: {"resources": {"CPU": head_cpus}, "max_workers": 0}, **node_types}
     lists = ["cluster_synced_files", "initialization_commands", "setup_commands"]
     lists += [f"{kind}_{step}_commands" for kind in ("head", "worker") for step in ("setup", "start_ray")]
@@ -92,7 +94,7 @@ def config(node_types: Mapping[str, Any], address: str, idle_s: float, head_cpus
         "idle_timeout_minutes": idle_s / 60,
         "provider": {
             "type": "external",
-            "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
+            "module": "provider.Provider",
             "gcs_address": address,
             "launch_multiple": True,
             "use_node_id_as_ip": True,

@@ -26,6 +26,7 @@ from curator_exec_backends._ray.nodes import NODE_LABEL
 
 _MOST_WORKERS = 1000  # Asked for at a time, for one step.
 _MOST_BARS = 50_000  # Each bundle lists the known nodes, so a large cluster is asked for fewer at a time.
+_TOKEN_BUNDLE = {"CPU": 0.01}  # A worker that reserves nothing still needs a node with CPUs.
 _SETTLE_S = 1.0  # A shorter lack of room is only workers changing places.
 _VERDICT_S = 1.0
 _DETECT_S = 10.0
@@ -79,14 +80,10 @@ class Autoscaler:
         self._since = {d.settings.name: self._since.get(d.settings.name, now) for d in demands}
         possible = [demand for demand in demands if self._could_come(demand)]
         is_empty = not any(node.cpus for node in self._cluster.nodes)
-        self._hold(
-            Counter(
-                order
-                for demand in possible
-                if is_empty or now - self._since[demand.settings.name] >= _SETTLE_S
-                for order in self._orders(demand)
-            )
-        )
+        due = [d for d in possible if is_empty or now - self._since[d.settings.name] >= _SETTLE_S]
+        # A worker that reserves nothing can share the node that comes for another.
+        due = [d for d in due if _bundle(d, None) != _TOKEN_BUNDLE] or due
+        self._hold(Counter(order for demand in due for order in self._orders(demand)))
         # Declared nodes outrank the verdict, which also covers a cluster that is only at its limit just now.
         if self._groups and self._version == 2 and not self._declared and now >= self._next_verdict:
             self._refused, self._next_verdict = _infeasible_groups(), now + _VERDICT_S
@@ -171,7 +168,7 @@ def _bundle(demand: Demand, model: Node | None) -> dict[str, float]:
     gpus = 1 if found.gpu_memory_gb else found.gpus
     amounts = {"CPU": found.cpus, "GPU": gpus, "memory": found.memory_gb, **found.custom}
     if not any(amount for name, amount in amounts.items() if name != "memory"):
-        amounts["CPU"] = 0.01  # A worker that reserves nothing still needs a node with CPUs.
+        amounts |= _TOKEN_BUNDLE
     return {name: amount for name, amount in amounts.items() if amount}
 
 
@@ -213,7 +210,7 @@ def _yet_to_come(declared: Sequence[Node], nodes: Sequence[Node]) -> list[Node]:
 
 
 def _status() -> Any:
-    reply = autoscaler_pb2.GetClusterStatusReply()  # type: ignore[attr-defined]
+    reply = autoscaler_pb2.GetClusterStatusReply()
     reply.ParseFromString(internal_kv_get_gcs_client().get_cluster_status(timeout_s=_RPC_S))
     return reply
 
