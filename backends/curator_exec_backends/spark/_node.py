@@ -20,11 +20,11 @@ from typing import Any
 from unittest import mock
 
 from ray._common.utils import get_system_memory
-from ray._private import accelerators, ray_constants
+from ray._private import accelerators, ray_constants, services
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 from ray._private.resource_and_label_spec import ResourceAndLabelSpec
-from ray._private.utils import get_num_cpus
+from ray._private.utils import get_num_cpus, psutil  # Ray brings its own psutil.
 
 from curator_exec_backends._ray.loopback import private_start
 from curator_exec_backends.spark._process import NodeSettings
@@ -57,14 +57,17 @@ def _running(settings: NodeSettings) -> Iterator[Any]:
         folder = tempfile.mkdtemp(prefix="ray-", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
         exits.callback(shutil.rmtree, folder, ignore_errors=True)
         exits.enter_context(private_start(settings.token))
+        parameters = _parameters(settings, folder)
         if not settings.on_loopback:
             os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"
             ray_constants.ENABLE_RAY_CLUSTER = True
+            # Ray would take the address on the route to the internet, which need not lead to the head.
+            services.node_ip_address_from_perspective = lambda *_: parameters.node_ip_address
         if settings.gpus % 1:
             exits.enter_context(_advertising(settings.gpus))
         node = Node.__new__(Node)  # So that a start that fails halfway is undone too.
         exits.callback(_kill, node)
-        node.__init__(_parameters(settings, folder), head=settings.is_head, shutdown_at_exit=False)
+        node.__init__(parameters, head=settings.is_head, shutdown_at_exit=False)
         if not settings.is_head:
             client, key = node.get_gcs_client(), node.node_id.encode()
             client.internal_kv_put(key, b"", True, _ROLL, _RPC_S)
@@ -75,6 +78,11 @@ def _running(settings: NodeSettings) -> Iterator[Any]:
 def _kill(node: Any) -> None:
     if getattr(node, "all_processes", None):
         node.kill_all_processes(check_alive=False, allow_graceful=True)
+    # The raylet's agents outlive it if it ends while they start. This process leads a session of its own.
+    for pid in set(psutil.pids()) - {os.getpid()}:
+        with contextlib.suppress(OSError):
+            if os.getsid(pid) == os.getpid():
+                os.kill(pid, signal.SIGKILL)
 
 
 def _sign_off(client: Any, key: bytes) -> None:
