@@ -11,7 +11,7 @@ from curator_exec._authoring.context import (
 )
 from curator_exec._authoring.function import stage
 from curator_exec._authoring.stage import Barrier, CompositeStage, ProcessingStage
-from curator_exec._reporting.result import Failure, RunResult, StageStats
+from curator_exec._reporting.result import Bottleneck, Failure, RunResult, StageStats
 from curator_exec._surface.pipeline import Pipeline, Stream
 from curator_exec._values.errors import (
     BackendError,
@@ -26,6 +26,7 @@ from curator_exec._values.settings import Placement, Resources
 __all__ = [
     "BackendError",
     "Barrier",
+    "Bottleneck",
     "CapacityError",
     "CompositeStage",
     "CuratorError",

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,26 @@ from curator_exec._planning.registry import find_backend
 
 ENGINES = ["ray_data", "ray_actor_pool", "xenna"]
 _CLUSTER_VARIABLES = ("RAY_ADDRESS", "RAY_AUTH_TOKEN", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--all-engines", action="store_true", help="run every test of a stage or tutorial on each engine"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    """The conformance suite runs on every engine. To save time, other tests get one each, chosen by name."""
+
+    def is_spare(item):
+        if "engine" not in item.fixturenames or item.path.parent.name == "conformance":
+            return False
+        chosen = ENGINES[zlib.crc32(f"{item.path.name}{item.originalname}".encode()) % len(ENGINES)]
+        return item.callspec.params["engine"] != chosen
+
+    if not config.getoption("--all-engines"):
+        config.hook.pytest_deselected(items=[item for item in items if is_spare(item)])
+        items[:] = [item for item in items if not is_spare(item)]
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,9 @@ def test_all_backends_keep_the_same_press_releases(cluster, shared_data, run_scr
     printed = run_script(QUICKSTART / "main.py", source, "--output", tmp_path, "--backend", *backends)
     assert "The outputs agree byte for byte." in printed
     rows = {line for path in source.glob("*.jsonl") for line in path.read_bytes().splitlines()}
-    kept = {line for path in (tmp_path / "ray_data").glob("*.jsonl") for line in path.read_bytes().splitlines()}
+    kept = {
+        line for path in (tmp_path / "ray_data").glob("*.jsonl") for line in path.read_bytes().splitlines()
+    }
     assert len(rows) / 2 < len(kept) < len(rows)
     assert kept < rows
 

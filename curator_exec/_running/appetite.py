@@ -39,9 +39,11 @@ class Appetite:
         if self._guesses and (leg.pace.seconds_per_task is None or not team.size):
             leg.expected_workers = self._first_guess(cluster)
             self._wish = max(self._wish, min(calls, leg.expected_workers))
-        if now - self._window[0] >= _WINDOW_S:
-            self._wish = max(team.size, self._grown(calls, now)) if team.states["ready"] else self._wish
-            leg.expected_workers = 1 if team.states["ready"] else leg.expected_workers
+        if not team.states["ready"]:
+            self._window = now, self._busy_s(now)
+        elif now - self._window[0] >= _WINDOW_S:
+            self._wish = max(team.size, self._grown(now))
+            leg.expected_workers = 1
         patience = max(_SHORTEST_IDLE_S, 3 * team.startup_s)
         idle = sum(
             m.state == "ready" and not m.works and now - m.since > patience for m in team.members.values()
@@ -61,23 +63,28 @@ class Appetite:
         )
 
     def _first_guess(self, cluster: Cluster) -> int:
-        """One worker for each whole CPU. More than that pays only for tasks that prove to be long."""
+        """Two workers, until the tasks prove to be worth more. Accelerators are slow to set up, so all start."""
         settings = self._leg.team.step.settings
+        resources = settings.resources
         cpus = [node.cpus for node in cluster.nodes if need_on(settings, node) is not None]
-        return max(1, sum(max(1, int(count // max(1, settings.resources.cpus))) for count in cpus))
+        most = max(1, sum(max(1, int(count // max(1, resources.cpus))) for count in cpus))
+        return most if resources.gpus or resources.gpu_memory_gb or resources.custom else min(most, 2)
 
     def _busy_s(self, now: float) -> float:
         team = self._leg.team
         return team.busy_s + sum(now - member.since for member in team.members.values() if member.works)
 
-    def _grown(self, calls: int, now: float) -> int:
+    def _grown(self, now: float) -> int:
         leg, team = self._leg, self._leg.team
         busy_s = self._busy_s(now)
         share = (busy_s - self._window[1]) / (now - self._window[0]) / team.states["ready"]
         self._window = now, busy_s
         if self._flow.is_held_back(self._position) or not leg.lane.tasks or share < _BUSY:
             return 0
+        total = None if self._position else self._flow.intake.total
+        tasks = max(leg.backlog, total - leg.consumed if total else 0)
         # Each worker should have at least as much to do as it costs to start.
-        worthwhile = math.ceil(leg.backlog * (self.seconds_per_task() or 0) / max(team.startup_s, _WINDOW_S))
-        more_waits = self._flow.is_fed(self._position) and leg.lane.tasks * 2 >= leg.capacity
-        return max(min(calls, worthwhile), 2 * team.states["ready"] if more_waits else 0)
+        worthwhile = math.ceil(tasks * (self.seconds_per_task() or 0) / max(team.startup_s, _WINDOW_S))
+        unknown_more = not total and self._flow.is_fed(self._position) and leg.lane.tasks * 2 >= leg.capacity
+        calls = math.ceil(tasks / team.step.batch_size)
+        return max(min(calls, worthwhile), 2 * team.states["ready"] if unknown_more else 0)

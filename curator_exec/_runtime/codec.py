@@ -30,7 +30,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind.__name__ == "ObjectRef" and (rays_pickle := sys.modules.get("ray.cloudpickle")):
             return pickle.loads, (rays_pickle.dumps(obj),)  # Only Ray's own pickler keeps the object's owner.
         if kind.__name__ == "Core" and kind.__module__ == "loguru._logger" and _is_shared_core(obj):
-            return pkgutil.resolve_name, ("loguru:logger._core",)  # The caller's handlers stay where they are.
+            return pkgutil.resolve_name, (
+                "loguru:logger._core",
+            )  # The caller's handlers stay where they are.
         if kind is types.CodeType:  # cloudpickle would drop the file's name, which tracebacks need.
             return _code_from, (*self.dispatch_table[kind](obj), obj.co_filename)
         return super().reducer_override(obj)
@@ -40,7 +42,9 @@ def _is_shared_core(core: object) -> bool:
     return core is sys.modules["loguru"].logger._core
 
 
-def _code_from(build: Callable[..., types.CodeType], fields: tuple[Any, ...], filename: str) -> types.CodeType:
+def _code_from(
+    build: Callable[..., types.CodeType], fields: tuple[Any, ...], filename: str
+) -> types.CodeType:
     return build(*fields).replace(co_filename=filename)
 
 

@@ -7,7 +7,7 @@ import os
 import resource
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -23,7 +23,7 @@ class Deaths:
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             ctypes.string_at(0)
 
-        deaths = {
+        deaths: dict[int, Callable[[], object]] = {
             3: lambda: os._exit(1),
             40: lambda: sys.exit(2),
             41: segfault,

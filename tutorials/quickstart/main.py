@@ -29,7 +29,9 @@ def write_sample(folder):
         for file in package.files or ():
             if file.name.startswith(("LICEN", "COPYING")) and file.locate().is_file():
                 texts[str(file)] = file.read_binary().decode(errors="replace")
-        rows += ({"package": package.name, "part": part, "text": text} for part, text in texts.items() if text)
+        rows += (
+            {"package": package.name, "part": part, "text": text} for part, text in texts.items() if text
+        )
     folder.mkdir()
     for shard in range(8):
         (folder / f"{shard}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows[shard::8]))
@@ -37,7 +39,9 @@ def write_sample(folder):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("source", nargs="?", type=Path)
     parser.add_argument("--backend", nargs="+", default=["ray_data", "ray_actor_pool", "xenna"])
     parser.add_argument("--output", type=Path, help="keep each backend's output in a subfolder of this")
@@ -50,8 +54,13 @@ def main():
             written = b"".join(path.read_bytes() for path in sorted(target.rglob("*.jsonl")))
             digests.add(digest := hashlib.sha256(written).hexdigest()[:16])
             stats = result.stages["GopherQualityFilter"]
-            print(f"{backend:15} kept {stats.rows_out} of {stats.rows_in} in {result.seconds:4.1f} s, sha256 {digest}")
-    print("Dropped:", ", ".join(f"{count:g} {reason}" for reason, count in sorted(stats.drops.items())) or "none")
+            print(
+                f"{backend:15} kept {stats.rows_out} of {stats.rows_in} in {result.seconds:4.1f} s, sha256 {digest}"
+            )
+    print(
+        "Dropped:",
+        ", ".join(f"{count:g} {reason}" for reason, count in sorted(stats.drops.items())) or "none",
+    )
     if len(digests) > 1:
         sys.exit("The outputs differ.")
     print("The outputs agree byte for byte.")

@@ -9,7 +9,7 @@ from unittest import mock
 
 from ray._private import ray_constants
 from ray._private.node import Node
-from ray._raylet import AuthenticationTokenLoader, Config
+from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
 from curator_exec_backends._ray.environment import borrowed_environment
 

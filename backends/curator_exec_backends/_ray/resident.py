@@ -37,7 +37,7 @@ class _Resident:
 def _folder(run_id: str) -> str:
     """Inside Ray's session folder, which is removed with its logs. Simulated nodes share one, hence the id."""
     session = ray._private.worker.global_worker.node.get_session_dir_path()
-    return os.path.join(session, "curator-exec", f"{run_id}-{ray.get_runtime_context().get_node_id()[:16]}")
+    return os.path.join(session, "curator-exec", f"{run_id}-{ray.get_runtime_context().get_node_id()}")
 
 
 def start(assignments: Sequence[ray.ObjectRef[Assignment]], worker_id: str, hosted: bool) -> Reply:

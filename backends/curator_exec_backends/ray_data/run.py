@@ -70,8 +70,8 @@ class RayDataSession(RaySession):
             max_concurrent_calls_per_actor=CONCURRENT_CALLS,
             enable_true_multi_threading=True,
         )
-        dataset = source.map_batches(
-            CuratorWorker, compute=compute, **native["map_batches"], **native["options"]
-        )
+        # Each actor gets its GPU share with its node. Given here, it would demand a batch size.
+        shared = {name: value for name, value in native["options"].items() if name != "num_gpus"}
+        dataset = source.map_batches(CuratorWorker, compute=compute, **native["map_batches"], **shared)
         dataset.set_name(f"curator_exec_{step}")
         return dataset

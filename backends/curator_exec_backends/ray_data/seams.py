@@ -38,7 +38,7 @@ def configure(context: Any) -> None:
     context.wait_for_min_actors_s = -1
 
 
-class _SteeredPool(_ActorPool):
+class _SteeredPool(_ActorPool):  # type: ignore[misc]
     """Starts empty, and gives each bundle to the actor that it is addressed to."""
 
     addressed: deque[Any]
@@ -56,7 +56,7 @@ class _SteeredPool(_ActorPool):
         """The session sees deaths itself, and then removes the actor."""
 
 
-class LiveMap(ExecutionCallback):
+class LiveMap(ExecutionCallback):  # type: ignore[misc]
     """A running dataset of one `map_batches`. Its methods queue their work for the executor's thread."""
 
     def __init__(self, dataset: Any, on_error: Callable[[BaseException], None]) -> None:

@@ -39,10 +39,10 @@ _PLANNED_WORKERS = 64
 _BUSY_LOOP_S = 0.01
 
 
-@attrs.define
 class _Task(actor_pool.Task):  # type: ignore[misc]
-    worker: str = attrs.field(kw_only=True)
-    done: Done = attrs.field(kw_only=True)
+    def __init__(self, refs: Sequence[Any], worker: str, done: Done) -> None:
+        super().__init__(list(refs), None)
+        self.worker, self.done = worker, done
 
 
 class _Books:
@@ -172,7 +172,7 @@ class Engine:
 
     def submit(self, step: int, name: str, refs: Sequence[Any], done: Done) -> None:
         """Have a worker process `refs` as one batch. `done` gets the outputs' references, or the error."""
-        self._later(lambda pools: pools[step].add_task(_Task(list(refs), None, worker=name, done=done)))
+        self._later(lambda pools: pools[step].add_task(_Task(refs, name, done)))
 
     def close(self) -> None:
         """End the loop."""
