@@ -111,12 +111,20 @@ class Sizer:
                 self._scribe.note(
                     f"stage {team.step.name!r} goes on with fewer workers until there is room again"
                 )
-        blocked = [self._crew.teams[p].step for p in requests if stuck and short[p] > 0]
+        blocked = [
+            self._crew.teams[p].step
+            for p, r in requests.items()
+            if short[p] > 0 and (stuck or self._lacks_node(r))
+        ]
         hopeless = self._ask_for_nodes(requests, layout, stuck)
         self._waiting.update(
             blocked, [team.step for team in self._crew.teams], self.cluster, self._others, hopeless
         )
         self._waiting.check_seats(self._crew)
+
+    def _lacks_node(self, request: Request) -> bool:
+        """Whether the step's turn cannot come before a new node does, although earlier steps may be at work."""
+        return self.cluster.can_grow and all(need_on(request.settings, n) is None for n in self.cluster.nodes)
 
     def _request(self, position: int, weight: float) -> Request:
         leg = self._flow.legs[position]

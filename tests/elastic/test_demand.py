@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from curator_exec import Pipeline, Placement, Resources, stage
+from curator_exec import CapacityError, Pipeline, Placement, Resources, stage
 from curator_exec.backend import Cluster, Node
 from curator_exec_backends._ray.autoscaler import Autoscaler, _parts
 from curator_exec_backends.local import LocalBackend
@@ -42,8 +42,9 @@ def run(monkeypatch):
         def open(self, *_):
             return session
 
-    def start(stages, count, **options):
-        return Pipeline("demand", stages).run(range(count), backend=Backend(), **options)
+    def start(stages, inputs, **options):
+        inputs = range(inputs) if isinstance(inputs, int) else inputs
+        return Pipeline("demand", stages).run(inputs, backend=Backend(), **options)
 
     start.session = session
     return start
@@ -84,9 +85,17 @@ def test_a_strict_pool_asks_for_one_node_a_worker(run):
 
 
 def test_a_stage_summons_nothing_more_while_another_is_waited_for(run):
-    with pytest.raises(Exception, match="startup_timeout_s"):
-        run([slow, quick.with_(resources=Resources(gpus=1))], 1000, startup_timeout_s=2)
+    with pytest.raises(CapacityError, match="startup_timeout_s"):
+        run([slow, quick.with_(resources=Resources(gpus=1), num_workers=1)], 1000, startup_timeout_s=1)
     assert len(run.session.nodes) == 2
+
+
+def test_the_wait_for_a_later_stages_node_begins_while_earlier_ones_work(run):
+    seen = []
+    inputs = (seen.append(n) or n for n in range(10_000))
+    with pytest.raises(CapacityError, match="stage 'quick' needs a worker with 1 CPU, 1 GPU"):
+        run([slow, quick.with_(resources=Resources(gpus=1))], inputs, startup_timeout_s=1)
+    assert len(seen) < 10_000
 
 
 def test_spare_nodes_that_have_arrived_are_left_out(monkeypatch):

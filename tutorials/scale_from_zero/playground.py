@@ -20,7 +20,7 @@ import psutil
 import yaml
 
 NODE_TYPES = {
-    "cpu": {"resources": {"CPU": 2}, "max_workers": 5},
+    "cpu": {"resources": {"CPU": 2}, "max_workers": 4},
     "inferentia": {"resources": {"CPU": 1, "neuron_cores": 2}, "max_workers": 1},
 }
 HEAD_ID, HEAD_TYPE = "f" * 51 + "00000", "ray.head.default"  # What the fake provider calls its head.
@@ -34,7 +34,7 @@ def autoscaling_cluster(
     node_types: Mapping[str, Any] | None,
     *,
     version: int = 2,
-    idle_s: float = 5,
+    idle_s: float = 15,
     head_cpus: int = 0,
     env: Mapping[str, str] = os.environ,
 ) -> Iterator[dict[str, str]]:
