@@ -26,7 +26,7 @@ from curator_exec._runtime.worker import WORK_BYTES
 from curator_exec._values.errors import BackendError
 
 _FEWEST_QUEUED = 8
-_QUEUED_BYTES_PER_WORKER = 4 * WORK_BYTES
+_QUEUED_BYTES_PER_WORKER = 2 * WORK_BYTES
 _TURN_TASKS, _TURN_BYTES = 200_000, 2**30  # What may wait for a step that has no worker until its turn comes.
 _work_ids = itertools.count()
 
@@ -147,8 +147,10 @@ class Flow:
             team, lane, batch = leg.team, leg.lane, leg.team.step.batch_size
             while team.opened and self.can_send(position):
                 # Work waits behind other work only if there is plenty: it might be done sooner elsewhere.
-                plenty = lane.tasks >= leg.pace.pack * team.size and not lane.has_apart
-                if not (member := team.pick(leg.pace.depth if plenty else 1, lane.next_node)):
+                depth = leg.pace.depth if lane.tasks >= leg.pace.pack * team.size else 1
+                if lane.nbytes >= WORK_BYTES // 2 * team.size and lane.tasks >= batch * team.size:
+                    depth = min(leg.pace.depth, 2)
+                if not (member := team.pick(1 if lane.has_apart else depth, lane.next_node)):
                     break
                 most = min(leg.pace.pack, math.ceil(lane.tasks / max(1, team.idle())))
                 if position + 1 < len(self.legs):

@@ -10,6 +10,8 @@ from curator_exec._runtime.worker import WORK_BYTES
 MOST_TASKS = 10_000
 MOST_IN_FLIGHT = 3
 _SHORTEST_WORK_S = 0.1
+_USUAL_BYTES = 16 * 2**20
+_FEW = 3  # Tasks that share a message even if that makes it larger than usual.
 _RAMP = 32  # Messages start at one task, and grow by this factor at most, as early tasks may not be typical.
 _MEMORY = 0.7  # How much of the measurements survives each new one.
 
@@ -47,7 +49,8 @@ class Pace:
         self._largest = max(self._largest, result.consumed)
         each_s = self._seconds / self._tasks
         by_time = max(_SHORTEST_WORK_S, 2 * self._latency_s) / each_s
-        by_bytes = WORK_BYTES * self._tasks / max(self._bytes, 1)
+        each_bytes = max(self._bytes / self._tasks, 1)
+        by_bytes = max(_USUAL_BYTES / each_bytes, min(_FEW, WORK_BYTES / each_bytes))
         pack = int(min(by_time, by_bytes, self._largest * _RAMP, MOST_TASKS))
         self.pack = max(self._batch, pack - pack % self._batch)
         work_s = self.pack * each_s

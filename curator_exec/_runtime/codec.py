@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
+import mmap
 import os
 import pickle
 import pkgutil
@@ -15,6 +17,7 @@ from typing import IO, Any
 import cloudpickle
 
 LARGE = 64 * 1024  # From this size on, a buffer stays outside the pickle and the engine need not copy it.
+_HUGE = 4 * 2**20
 _KEPT_IN_MEMORY = 256 * 2**20
 _PLAIN = frozenset({int, float, str, bytes, bool, type(None)})
 
@@ -78,7 +81,17 @@ def decode(item: Encoded) -> Any:
     """A fresh, writable copy of the task."""
     if isinstance(item, bytes):
         return pickle.loads(item)
-    return pickle.loads(item[0], buffers=[bytearray(buffer) for buffer in item[1:]])
+    return pickle.loads(item[0], buffers=[_writable(memoryview(buffer)) for buffer in item[1:]])
+
+
+def _writable(buffer: memoryview) -> bytearray | mmap.mmap:
+    if buffer.nbytes < _HUGE or not hasattr(mmap, "MADV_HUGEPAGE"):
+        return bytearray(buffer)
+    copy = mmap.mmap(-1, buffer.nbytes, mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):
+        copy.madvise(mmap.MADV_HUGEPAGE)  # Faulting small pages in would take longer than the copy.
+    copy.write(buffer)
+    return copy
 
 
 def size_of(item: Encoded) -> int:

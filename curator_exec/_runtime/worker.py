@@ -28,7 +28,7 @@ from curator_exec._runtime.speech import Speech
 
 # Past either budget a worker hands the rest of its work back, so that a wrong guess at packing is cheap.
 _TIME_BUDGET_S = 0.5
-WORK_BYTES = 16 * 2**20
+WORK_BYTES = 64 * 2**20
 
 
 @attrs.frozen(kw_only=True)

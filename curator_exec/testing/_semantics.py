@@ -125,9 +125,9 @@ class Semantics:
     def test_a_fast_producer_waits_for_a_slow_consumer(self, backend: Any, log: Log) -> None:
         make = Probe(log, "make", lambda _: bytes(5 * 2**20)).with_(num_workers=1)
         use = Probe(log, "use", lambda data: after(0.03, len(data))).with_(num_workers=1)
-        assert Pipeline("p", [make, use]).run(range(80), backend=backend).outputs == [5 * 2**20] * 80
+        assert Pipeline("p", [make, use]).run(range(100), backend=backend).outputs == [5 * 2**20] * 100
         ahead = itertools.accumulate(1 if event["stage"] == "make" else -1 for event in log.of("call"))
-        assert max(ahead) <= 36
+        assert max(ahead) <= 50
 
     def test_prints_reach_the_user(self, backend: Any, capsys: pytest.CaptureFixture[str]) -> None:
         Pipeline("p", [stage(print, name="talker")]).run(["hello"], backend=backend)

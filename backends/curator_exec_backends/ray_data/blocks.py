@@ -30,8 +30,16 @@ def to_block(message: object) -> pa.Table:
 
 def from_block(block: pa.Table) -> Any:
     """The message. Its large buffers are views of the block."""
-    data, *buffers = (memoryview(column[0].as_buffer()).cast("B") for column in block.columns)
+    data, *buffers = map(_cell, block.columns)
     return pickle.loads(data, buffers=buffers)
+
+
+def _cell(column: pa.ChunkedArray) -> memoryview:
+    """The column's one value. Indexing would copy it."""
+    (array,) = (chunk for chunk in column.chunks if len(chunk))
+    _, offsets, values = array.buffers()
+    start, end = struct.unpack_from("2q", offsets, 8 * array.offset)
+    return memoryview(values).cast("B")[start:end]
 
 
 class CuratorWorker:

@@ -36,7 +36,7 @@ from cosmos_xenna.utils import python_log
 Done = Callable[[Sequence[Any], BaseException | None], None]
 _Actor: Any = ray.remote(CuratorWorker)
 _PLANNED_WORKERS = 64
-_BUSY_LOOP_S = 0.01
+_IDLE_S = 0.2  # The loop would turn 100 times a second. Here it is woken when a call ends.
 
 
 class _Task(actor_pool.Task):  # type: ignore[misc]
@@ -58,17 +58,23 @@ class _Books:
 class _Pool(actor_pool.ActorPool):  # type: ignore[misc]
     """Xenna's pool, told which workers to have and which of them gets a task. A group is one worker."""
 
+    wake: threading.Event
+
     def hire(self, name: str, node_id: str, options: Mapping[str, Any]) -> Any:
         self._options = options
         allocation = resources.WorkerResourcesInternal(node_id, options["num_cpus"], [])
         self._add_worker_group(
             data_structures.ProblemWorkerGroupState.make(name, [allocation]).to_worker_group(self.name)
         )
+        self._wake_after(self._pending_actors[name].setup_call_ref)
         return self._pending_actors[name].actor_ref
 
     def forget(self, name: str) -> None:
         if name in self._worker_groups:
             self._delete_worker_group(name)
+
+    def _wake_after(self, ref: Any) -> None:
+        ref.future().add_done_callback(lambda _: self.wake.set())
 
     def _create_actor_for_worker_group(self, worker_group: Any, allocation: Any, *_: object) -> None:
         name = worker_group.id_
@@ -92,7 +98,9 @@ class _Pool(actor_pool.ActorPool):  # type: ignore[misc]
         for _ in range(len(self._task_queue)):
             task = self._task_queue.popleft()
             if (actor := self._ready_actors.get(task.worker)) and actor.num_empty_slots:
+                slot = actor.idle_slots[0]
                 self._schedule_task_on_actor(actor, task)
+                self._wake_after(slot.get_task.object_ref.completed())
             elif task.worker in self._worker_groups:
                 self._task_queue.append(task)
 
@@ -203,14 +211,15 @@ class Engine:
             add_measurements=_nothing,
             uses_runtime_signals=False,
         )
-        pause = SimpleNamespace(sleep=functools.partial(self._wake.wait, _BUSY_LOOP_S))
+        pause = SimpleNamespace(sleep=functools.partial(self._wake.wait, _IDLE_S))
+        pool = type("Pool", (_Pool,), {"wake": self._wake})
         module._verify_enough_resources = _nothing
         module.Autoscaler = lambda *_: contextlib.nullcontext(planner)
         module.monitoring = SimpleNamespace(
             PipelineMonitor=lambda *_: contextlib.nullcontext(SimpleNamespace(update=_nothing))
         )
         module.allocator = SimpleNamespace(WorkerAllocator=SimpleNamespace(make=lambda _: _Books()))
-        module.actor_pool = SimpleNamespace(**{**vars(actor_pool), "ActorPool": _Pool})
+        module.actor_pool = SimpleNamespace(**{**vars(actor_pool), "ActorPool": pool})
         module.timing = SimpleNamespace(**{**vars(module.timing), "RateLimiter": lambda _: pause})
         module.specs = SimpleNamespace(
             **{**vars(specs), "make_actor_pool_stage_from_stage_spec": _pool_stage}
