@@ -7,7 +7,7 @@ import reprlib
 import traceback
 import types
 from collections.abc import Callable
-from multiprocessing.pool import MaybeEncodingError, RemoteTraceback
+from multiprocessing.pool import MaybeEncodingError, RemoteTraceback  # type: ignore[attr-defined]
 from typing import Any, Literal
 
 from curator_exec._authoring.context import WorkerInfo
