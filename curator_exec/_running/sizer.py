@@ -11,17 +11,16 @@ import attrs
 
 from curator_exec._planning.backend import Demand, Load, Session
 from curator_exec._planning.fit import ceiling_of, floor_of
-from curator_exec._planning.needs import Amounts, Room, amounts_of, need_on
-from curator_exec._planning.placement import Request, per_node_cap, place
+from curator_exec._planning.needs import Amounts, amounts_of, need_on
+from curator_exec._planning.placement import Request, place
 from curator_exec._running.appetite import Appetite
 from curator_exec._running.crew import Crew
 from curator_exec._running.flow import Flow
 from curator_exec._running.scribe import Scribe
+from curator_exec._running.staffing import Layout, staff
 from curator_exec._running.waiting import Waiting
 from curator_exec._values.cluster import Cluster
 from curator_exec._values.settings import Autoscale, Fixed, PerNode, Resources
-
-_Layout = dict[int, Counter[str]]  # By the step's position in the phase: workers by node key.
 
 
 class SingleSizer:
@@ -99,7 +98,7 @@ class Sizer:
                 p: attrs.evolve(request, floor=0, want=request.floor) for p, request in requests.items()
             }
             layout = (self.cluster.can_grow and self._place(partial)) or {}
-        self._apply(layout)
+        self._waiting.check_hiring(staff(self._crew, layout, self.cluster.nodes, self._others))
         short = {p: r.floor - layout.get(p, Counter()).total() for p, r in requests.items()}
         for position, leg in enumerate(self._flow.legs):
             team, target = leg.team, layout.get(position, Counter()).total()
@@ -162,11 +161,11 @@ class Sizer:
             tasks *= load.outputs_per_task
         return weights
 
-    def _place(self, requests: dict[int, Request]) -> _Layout | None:
+    def _place(self, requests: dict[int, Request]) -> Layout | None:
         layout = place(list(requests.values()), self.cluster.nodes, self._others)
         return None if layout is None else dict(zip(requests, layout, strict=True))
 
-    def _in_turns(self, requests: dict[int, Request], *, strict: bool) -> _Layout | None:
+    def _in_turns(self, requests: dict[int, Request], *, strict: bool) -> Layout | None:
         """Room for the steps that can work now. With `strict`, sized steps keep their workers throughout."""
         if not requests:
             return {}
@@ -193,34 +192,7 @@ class Sizer:
                 chosen[position], layout = requests[position], wider
         return layout if not waiting or any(map(can_work, chosen)) or chosen.keys() & rest else None
 
-    def _apply(self, layout: _Layout) -> None:
-        nodes = {node.key: node for node in self.cluster.nodes}
-        rooms = {key: Room(node, self._others[key]) for key, node in nodes.items()}
-        for member in self._crew.members.values():
-            if member.seat.node.key in rooms:
-                rooms[member.seat.node.key].take(amounts_of(member.seat.resources))
-        for position, team in enumerate(self._crew.teams):
-            missing = Counter(layout.get(position, ()))
-            for member in sorted(team.staying(), key=lambda m: (m.state != "ready", not m.works)):
-                missing[member.seat.node.key] -= 1
-                if missing[member.seat.node.key] < 0:
-                    self._crew.retire(member)
-            settings = team.step.settings
-            # A worker that is leaving counts against the limits until it has gone.
-            most = ceiling_of(team.step, self.cluster.nodes) if (+missing) and settings.sizing else math.inf
-            on_machine = Counter(member.seat.node.id for member in team.members.values())
-            for key in missing.elements():
-                node, need = nodes[key], need_on(settings, nodes[key]) or {}
-                if (
-                    rooms[key].fits(need)
-                    and on_machine[node.id] < per_node_cap(settings)
-                    and len(team.members) < most
-                ):
-                    rooms[key].take(need)
-                    on_machine[node.id] += 1
-                    self._crew.hire(team, node)
-
-    def _ask_for_nodes(self, requests: dict[int, Request], layout: _Layout, stuck: bool) -> Sequence[Demand]:
+    def _ask_for_nodes(self, requests: dict[int, Request], layout: Layout, stuck: bool) -> Sequence[Demand]:
         if not self.cluster.can_grow and not self._demands:
             return ()
         self._demands = []

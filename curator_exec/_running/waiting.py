@@ -25,6 +25,7 @@ class Waiting:
     def __init__(self, scribe: Scribe, timeout_s: float) -> None:
         self._scribe, self._timeout_s = scribe, timeout_s
         self._since: float | None = None
+        self._unfilled_since: float | None = None
         self._told: set[str] = set()
 
     def update(
@@ -65,6 +66,15 @@ class Waiting:
             if needs not in self._told:
                 self._told.add(needs)
                 self._scribe.observer.tell(f"{needs}: waiting up to {self._timeout_s:g} s for {what}")
+
+    def check_hiring(self, unfilled: Sequence[StepSpec]) -> None:
+        """Raise if workers that fit on paper have found no room, with none left to come or go."""
+        self._unfilled_since = (self._unfilled_since or time.monotonic()) if unfilled else None
+        if self._unfilled_since and time.monotonic() - self._unfilled_since > _REPLACEMENT_S:
+            raise CapacityError(
+                f"stage {unfilled[0].name!r} needs {asks(unfilled[0])}, but the free shares are spread over "
+                "several GPUs. Give the stages equal shares, or ask for fewer workers"
+            )
 
     def check_seats(self, crew: Crew) -> None:
         """Raise if the engine has given a worker no process, although there seems to be room."""

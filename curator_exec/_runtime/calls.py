@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import pickle
+import re
 import reprlib
 import time
 import traceback
@@ -22,6 +23,7 @@ from curator_exec._values.settings import Settings
 
 LONGEST_BACKOFF_S = 30.0
 _ABSENT: Any = object()
+_URL_SECRETS = re.compile(r"\A(\w+://)(?:[^/@\s]*@)?([^?\s]*)\S*\Z")
 _VIEW = reprlib.Repr()
 _VIEW.maxstring = _VIEW.maxother = 160
 
@@ -211,7 +213,7 @@ class Pass:
             # Opening a task may be the very thing that killed its workers, so a verdict is not risked on it.
             risky = task is _ABSENT and not (isinstance(item, bytes) and len(item) < 4096)
             task = task if item is None or risky else decode(item)
-            view = "" if task is _ABSENT or not fault.task_id else _VIEW.repr(task)[:200]
+            view = "" if task is _ABSENT or not fault.task_id else _view(task)
         except Exception:
             view = ""
         kept = pickle.dumps(Payload([item]), 5) if item is not None and self._keep_failed else None
@@ -241,6 +243,12 @@ def _slots(stage: ProcessingStage[Any, Any], tasks: list[Any]) -> list[Any]:
             f"process_batch returned {len(slots)} slots for {count} tasks: return one for each, None to drop it"
         )
     return slots
+
+
+def _view(task: object) -> str:
+    """A short view of a task, without the password or query of a URL, which may be secret."""
+    text = _URL_SECRETS.sub(r"\1\2", task) if isinstance(task, str) else task
+    return _VIEW.repr(text)[:200]
 
 
 def _snapshot(task: object) -> Encoded | None:
