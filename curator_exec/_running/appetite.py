@@ -50,7 +50,8 @@ class Appetite:
         )
         if idle:
             self._wish = min(self._wish, team.size - idle)
-        if team.coming or (leg.lane.tasks > team.size and not self._flow.is_held_back(self._position)):
+        behind = leg.lane.tasks > team.size * leg.pace.pack and not self._flow.is_held_back(self._position)
+        if team.coming or behind:
             self._calm = now, self._busy_s(now)
         elif now - self._calm[0] > patience:  # A trickle of short tasks can touch every worker and need none.
             load = (self._busy_s(now) - self._calm[1]) / (now - self._calm[0])

@@ -7,7 +7,6 @@ import logging
 import os
 import signal
 import socket
-import sys
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -64,7 +63,7 @@ def _init(address: str, embedded: Mapping[str, Any], verbose: bool, exits: conte
         start = borrowed_environment()
     exits.callback(_shutdown)
     try:
-        with start, _own_handlers():
+        with start, _own_sigterm():
             ray.init(address, **options)
     except Exception as error:
         what = "start an embedded Ray" if address == "local" else f"connect to Ray at {address}"
@@ -77,13 +76,12 @@ def _shutdown() -> None:
 
 
 @contextlib.contextmanager
-def _own_handlers() -> Iterator[None]:
-    """Ray replaces the handlers for SIGTERM and for uncaught exceptions; this puts them back."""
-    sigterm, excepthook = signal.getsignal(signal.SIGTERM), sys.excepthook
+def _own_sigterm() -> Iterator[None]:
+    """Ray replaces the handler for SIGTERM; this puts it back."""
+    sigterm = signal.getsignal(signal.SIGTERM)
     try:
         yield
     finally:
-        sys.excepthook = excepthook
         if threading.current_thread() is threading.main_thread() and sigterm is not None:
             signal.signal(signal.SIGTERM, sigterm)
 
