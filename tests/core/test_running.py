@@ -9,6 +9,17 @@ def test_large_gpu_shares_are_placed_before_small_ones(engine):
     assert Pipeline("p", stages).run([-1], backend=engine).outputs == [1]
 
 
+@pytest.mark.parametrize(("zone", "node"), [("a", "large"), ("b", "small")])
+def test_a_large_task_goes_to_the_worker_on_its_node(cluster, zone, node):
+    def node_id(_):
+        import ray
+
+        return ray.get_runtime_context().get_node_id()
+
+    stages = [stage(lambda size: bytes(size), labels={"zone": zone}), stage(node_id, num_workers_per_node=1)]
+    assert Pipeline("p", stages).run([2**20], backend="ray_actor_pool").outputs == [cluster.ids[node]]
+
+
 def test_an_error_hides_the_secrets_in_a_url():
     with pytest.raises(StageError) as caught:
         Pipeline("p", [stage(lambda _: 1 / 0)]).run(["https://me:pw@host.example/a?sig=key"], backend="local")
