@@ -15,7 +15,7 @@ from unittest import mock
 import ray
 
 from curator_exec import BackendError, SpecError, UnsupportedError
-from curator_exec_backends._ray.environment import borrowed_environment
+from curator_exec_backends._ray.environment import borrowed_environment, borrowed_signal
 from curator_exec_backends._ray.loopback import forget_token, private_start
 
 _REACH_S = 5
@@ -63,7 +63,7 @@ def _init(address: str, embedded: Mapping[str, Any], verbose: bool, exits: conte
         start = borrowed_environment()
     exits.callback(_shutdown)
     try:
-        with start, _own_sigterm():
+        with start, borrowed_signal(signal.SIGTERM):
             ray.init(address, **options)
     except Exception as error:
         what = "start an embedded Ray" if address == "local" else f"connect to Ray at {address}"
@@ -73,17 +73,6 @@ def _init(address: str, embedded: Mapping[str, Any], verbose: bool, exits: conte
 def _shutdown() -> None:
     with borrowed_environment():
         ray.shutdown()
-
-
-@contextlib.contextmanager
-def _own_sigterm() -> Iterator[None]:
-    """Ray replaces the handler for SIGTERM; this puts it back."""
-    sigterm = signal.getsignal(signal.SIGTERM)
-    try:
-        yield
-    finally:
-        if threading.current_thread() is threading.main_thread() and sigterm is not None:
-            signal.signal(signal.SIGTERM, sigterm)
 
 
 @contextlib.contextmanager

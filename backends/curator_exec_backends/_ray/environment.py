@@ -1,10 +1,12 @@
-"""Keeps the engines' changes to environment variables and `sys.excepthook` out of the caller's process."""
+"""Keeps the engines' changes to environment variables and handlers out of the caller's process."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import sys
+import threading
 from collections.abc import Iterator
 
 
@@ -20,3 +22,14 @@ def borrowed_environment(**changes: str) -> Iterator[None]:
         for name in os.environ.keys() - before.keys():
             del os.environ[name]
         os.environ.update({name: value for name, value in before.items() if os.environ.get(name) != value})
+
+
+@contextlib.contextmanager
+def borrowed_signal(number: signal.Signals) -> Iterator[None]:
+    """Afterwards, put back the signal's handler, which the block may have replaced."""
+    handler = signal.getsignal(number)
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread() and handler is not None:
+            signal.signal(number, handler)

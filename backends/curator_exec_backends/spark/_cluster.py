@@ -6,6 +6,7 @@ import contextlib
 import math
 import os
 import secrets
+import signal
 import socket
 import sys
 from collections.abc import Iterator, Mapping
@@ -15,7 +16,7 @@ from unittest import mock
 import attrs
 
 from curator_exec import BackendError, SpecError
-from curator_exec_backends._ray.environment import borrowed_environment
+from curator_exec_backends._ray.environment import borrowed_environment, borrowed_signal
 from curator_exec_backends.spark._job import worker_nodes
 from curator_exec_backends.spark._process import NodeSettings, started_node
 from curator_exec_backends.spark._session import has_outside_settings, new_context, running_context
@@ -141,7 +142,6 @@ def _admitted(address: str, head: NodeSettings) -> Iterator[None]:
             import ray
             from ray._private import ray_constants
 
-            from curator_exec_backends._ray.connection import _own_handlers
             from curator_exec_backends._ray.loopback import forget_token
         if head.on_loopback:
             variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
@@ -149,6 +149,6 @@ def _admitted(address: str, head: NodeSettings) -> Iterator[None]:
         exits.callback(forget_token)
         exits.enter_context(borrowed_environment(**variables))
         forget_token()
-        exits.enter_context(_own_handlers())
+        exits.enter_context(borrowed_signal(signal.SIGTERM))
         exits.callback(ray.shutdown)
         yield

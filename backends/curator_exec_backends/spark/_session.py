@@ -8,12 +8,11 @@ import shutil
 import signal
 import subprocess
 import sys
-import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from curator_exec import BackendError, SpecError, UnsupportedError
-from curator_exec_backends._ray.environment import borrowed_environment
+from curator_exec_backends._ray.environment import borrowed_environment, borrowed_signal
 from curator_exec_backends.spark._job import reason
 from curator_exec_backends.spark._sizing import is_on_one_machine
 
@@ -65,7 +64,8 @@ def new_context(conf: Mapping[str, str]) -> Iterator[Any]:
                 raise UnsupportedError("Spark needs Java: install it, or set JAVA_HOME")
             exits.callback(_end_java)
         try:
-            with borrowed_environment(**{**variables, **os.environ}), _own_interrupt():
+            # PySpark takes over Ctrl-C to cancel every job, which would end the nodes before the run has stopped.
+            with borrowed_environment(**{**variables, **os.environ}), borrowed_signal(signal.SIGINT):
                 context = SparkContext(conf=SparkConf().setAll(list({**defaults, **conf}.items())))
         except Exception as error:
             raise BackendError(f"could not start Spark: {reason(error)}") from error
@@ -73,17 +73,6 @@ def new_context(conf: Mapping[str, str]) -> Iterator[Any]:
         if "spark.log.level" not in conf:
             context.setLogLevel("ERROR")  # Or else each node's end is reported as a lost task.
         yield context
-
-
-@contextlib.contextmanager
-def _own_interrupt() -> Iterator[None]:
-    """PySpark takes over Ctrl-C to cancel every job, which would end the nodes before the run has stopped."""
-    handler = signal.getsignal(signal.SIGINT)
-    try:
-        yield
-    finally:
-        if threading.current_thread() is threading.main_thread() and handler is not None:
-            signal.signal(signal.SIGINT, handler)
 
 
 def _stop(context: Any) -> None:
