@@ -243,6 +243,7 @@ class Flow:
             pieces=pieces,
             outputs=outputs,
             identify=self._journey.recorded and not ids[0] and not slices[0].remake,
+            budget_s=leg.pace.budget_s,
             records=leg.blame.records_for(ids),
         )
         self._sent[work.id] = _Sent(position, member, ids, slices)
@@ -267,7 +268,7 @@ class Flow:
         step, consumed = leg.team.step, sent.ids[: result.consumed]
         check_answer(step.name, sent.ids, result)
         leg.lane.put_back(cut(sent.slices, result.consumed))
-        leg.pace.measure(result)
+        leg.pace.measure(result, len(self._crew.members))
         leg.blame.acquit(consumed)
         leg.team.busy_s += result.seconds
         sent.member.record.busy_s += result.seconds

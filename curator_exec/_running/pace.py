@@ -9,7 +9,9 @@ from curator_exec._runtime.worker import WORK_BYTES
 
 MOST_TASKS = 10_000
 MOST_IN_FLIGHT = 3
-_SHORTEST_WORK_S = 0.1
+_SHORTEST_WORK_S, _LONGEST_WORK_S = 0.1, 5.0
+_SHORTEST_BUDGET_S = 0.5
+_MOST_DRIVER_S = 0.02  # More than a message costs the driver on any engine. Its latency is a bound too.
 _USUAL_BYTES = 16 * 2**20
 _FEW = 3  # Tasks that share a message even if that makes it larger than usual.
 _RAMP = 32  # Messages start at one task, and grow by this factor at most, as early tasks may not be typical.
@@ -27,6 +29,8 @@ class Pace:
         """How many tasks one message should hold."""
         self.depth = 1
         """How many messages a worker should hold, to have the next at hand while an answer travels."""
+        self.budget_s = _SHORTEST_BUDGET_S
+        """How long a worker may spend on one message before it hands the rest back."""
 
     @property
     def seconds_per_task(self) -> float | None:
@@ -38,8 +42,8 @@ class Pace:
         """1 until a task has finished."""
         return self._outputs / self._tasks if self._tasks else 1
 
-    def measure(self, result: Result) -> None:
-        """Learn from one answer."""
+    def measure(self, result: Result, workers: int) -> None:
+        """Learn from one answer. A message should last while the driver serves each of its `workers` once."""
         if not result.consumed:
             return
         self._tasks = self._tasks * _MEMORY + result.consumed
@@ -48,7 +52,9 @@ class Pace:
         self._bytes = self._bytes * _MEMORY + sum(part.nbytes for part in result.parts)
         self._largest = max(self._largest, result.consumed)
         each_s = self._seconds / self._tasks
-        by_time = max(_SHORTEST_WORK_S, 2 * self._latency_s) / each_s
+        round_s = min(workers * min(self._latency_s, _MOST_DRIVER_S), _LONGEST_WORK_S)
+        self.budget_s = max(_SHORTEST_BUDGET_S, 2 * round_s)
+        by_time = max(_SHORTEST_WORK_S, 2 * self._latency_s, round_s) / each_s
         each_bytes = max(self._bytes / self._tasks, 1)
         by_bytes = max(_USUAL_BYTES / each_bytes, min(_FEW, WORK_BYTES / each_bytes))
         pack = int(min(by_time, by_bytes, self._largest * _RAMP, MOST_TASKS))

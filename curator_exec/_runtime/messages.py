@@ -50,6 +50,7 @@ class Work:
         outputs: "store" leaves large outputs with the engine, "return" sends them to the driver, and
             "discard" only reports their ids.
         identify: Whether to report each output's identity, for the checkpoint.
+        budget_s: After this long the worker hands the rest back, so that a wrong guess at packing is cheap.
     """
 
     id: int
@@ -57,6 +58,7 @@ class Work:
     pieces: Sequence[tuple[Payload | None, Sequence[int]]]
     outputs: Literal["store", "return", "discard"]
     identify: bool = False
+    budget_s: float = 0.5
     records: Mapping[tuple[int, TaskId], Record] = attrs.field(factory=dict)
 
 

@@ -26,9 +26,7 @@ from curator_exec._runtime.journal import Journal
 from curator_exec._runtime.messages import Assignment, Crash, Line, Reply, Result, Work
 from curator_exec._runtime.speech import Speech
 
-# Past either budget a worker hands the rest of its work back, so that a wrong guess at packing is cheap.
-_TIME_BUDGET_S = 0.5
-WORK_BYTES = 64 * 2**20
+WORK_BYTES = 64 * 2**20  # With this much output, a worker hands the rest of its work back.
 
 
 @attrs.frozen(kw_only=True)
@@ -105,7 +103,7 @@ class Worker:
                     current.run(work.ids[at : at + size], items[at : at + size])
                     if current.must_stop or self._halted or not self._calls_left:
                         break
-                    if current.outbox.nbytes > WORK_BYTES or time.monotonic() - started > _TIME_BUDGET_S:
+                    if current.outbox.nbytes > WORK_BYTES or time.monotonic() - started > work.budget_s:
                         break
         except HaltedError:
             return Result(

@@ -1,6 +1,19 @@
 import pytest
 
 from curator_exec import Pipeline, Resources, StageError, stage
+from curator_exec._running.pace import Pace
+from curator_exec._runtime.messages import Result
+
+
+@pytest.mark.parametrize(
+    ("workers", "latency_s", "message_s"),
+    [(2, 0.05, 0.1), (100, 0.05, 2), (100, 0.005, 0.5), (8000, 0.05, 5), (100, 0, 0.1)],
+)
+def test_messages_lengthen_with_the_number_of_workers(workers, latency_s, message_s):
+    pace = Pace(1, latency_s)
+    pace.measure(Result(work=0, consumed=1000, seconds=1), workers)
+    assert pace.pack / 1000 == pytest.approx(message_s, abs=0.002)
+    assert pace.budget_s >= 2 * message_s
 
 
 def test_large_gpu_shares_are_placed_before_small_ones(engine):
