@@ -20,6 +20,7 @@ from curator_exec_stages._audio.recording import (
     as_field,
     expect_recording,
 )
+from curator_exec_stages._extras import require
 from curator_exec_stages._inference import checks, devices
 from curator_exec_stages._inference.weights import LocalFile, WheelFile
 
@@ -116,7 +117,7 @@ class ClusteringDiarizer(Diarizer):
 
     def preflight(self) -> None:
         devices.requested_device(self.resources, (devices.CPU,))
-        checks.require(self, "audio", "onnxruntime", "scipy", "threadpoolctl")
+        require(self, "audio", "onnxruntime", "scipy", "threadpoolctl")
 
     def setup_on_node(self, node: NodeInfo) -> None:
         for file in self._files():

@@ -10,6 +10,7 @@ import attrs
 from curator_exec import CompositeStage, ProcessingStage, RunInfo, SpecError, count
 from curator_exec_stages._audio import pairing
 from curator_exec_stages._audio.recording import SAMPLE_RATE, Recording
+from curator_exec_stages._extras import require
 from curator_exec_stages._formats.listing import Listing, Paths, absolute_paths, list_files, some
 from curator_exec_stages._formats.reading import ReaderPart
 from curator_exec_stages._formats.storage import is_url
@@ -89,7 +90,7 @@ class _ListRecordings(ReaderPart):
     _found: _Found | None = None
 
     def preflight(self) -> None:
-        checks.require(self._reader, "audio", "soundfile", "soxr")
+        require(self._reader, "audio", "soundfile", "soxr")
         self._reader._find()
 
     def before_run(self, run: RunInfo) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from curator_exec import ProcessingStage, RunInfo, count
 from curator_exec_stages._audio.recording import Recording, Span, SpeakerTurn, expect_recording
+from curator_exec_stages._extras import require
 from curator_exec_stages._filters import options
 from curator_exec_stages._formats.output import OutputFolder
 from curator_exec_stages._formats.storage import PathLike, open_file
@@ -50,7 +51,7 @@ class DiarizationScorer(ProcessingStage[Recording, Recording]):
         )
 
     def preflight(self) -> None:
-        checks.require(self, "audio", "pyannote.metrics")
+        require(self, "audio", "pyannote.metrics")
         self._folder.preflight()
 
     def before_run(self, run: RunInfo) -> None:

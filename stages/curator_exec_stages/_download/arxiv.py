@@ -15,7 +15,8 @@ from curator_exec import count, count_dropped
 from curator_exec_stages._download.request import DownloadedFile, DownloadError, DownloadRequest, shown
 from curator_exec_stages._download.source import DownloadSource, Record, base
 from curator_exec_stages._download.tars import tar_files
-from curator_exec_stages._formats.storage import checked_options, require
+from curator_exec_stages._extras import require
+from curator_exec_stages._formats.storage import checked_options
 
 _LARGEST_PAPER = 512 << 20
 _BEGIN = re.compile(r"\\begin\s*\{document\}")
@@ -62,7 +63,7 @@ class ArxivSource(DownloadSource):
 
     def preflight(self) -> None:
         if self.base_url.startswith("s3:"):
-            require("s3fs", "s3", self.base_url)
+            require(self.base_url, "s3", "s3fs")
 
     def list_urls(self) -> list[DownloadRequest]:
         from xml.etree.ElementTree import ParseError, fromstring

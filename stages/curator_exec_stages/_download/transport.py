@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from curator_exec_stages._download.request import DownloadError, shown
-from curator_exec_stages._formats.storage import require
+from curator_exec_stages._extras import require
 
 if TYPE_CHECKING:
     import requests
@@ -89,7 +89,7 @@ class Transport:
 
     @contextlib.contextmanager
     def _open_s3(self, url: str, offset: int, version: str | None) -> Iterator[Body]:
-        require("s3fs", "s3", "a download from s3://")
+        require("a download from s3://", "s3", "s3fs")
         import s3fs
 
         timeouts = {"connect_timeout": self._stall_s, "read_timeout": self._stall_s}

@@ -13,7 +13,7 @@ from urllib.parse import quote
 from curator_exec import count_dropped
 from curator_exec_stages._download.request import DownloadedFile, DownloadError, DownloadRequest, shown
 from curator_exec_stages._download.source import DownloadSource, Record, base
-from curator_exec_stages._formats.storage import require
+from curator_exec_stages._extras import require
 
 _FILE_AND_CATEGORY = ("6", "14")  # Namespace numbers, the same in every language.
 _MEDIA = re.compile(r":.*\.(jpe?g|png|gif|svg|tiff?|webp|og[gav]|webm|pdf)$")
@@ -48,7 +48,7 @@ class WikipediaSource(DownloadSource):
         self.base_url = base(base_url)
 
     def preflight(self) -> None:
-        require("mwparserfromhell", "text", type(self).__name__)
+        require(self, "text", "mwparserfromhell")
 
     def list_urls(self) -> list[DownloadRequest]:
         wiki = f"{self.base_url}/{self.language.replace('-', '_')}wiki/"

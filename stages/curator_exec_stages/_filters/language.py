@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from curator_exec import SpecError
 from curator_exec_stages._documents import DocumentBatch
+from curator_exec_stages._extras import require
 from curator_exec_stages._filters import options
 from curator_exec_stages._filters.base import TextFilter, each_text
 
@@ -46,7 +47,7 @@ class LanguageFilter(TextFilter):
         return [field for field in (self.language_field, self.score_field) if field]
 
     def preflight(self) -> None:
-        options.require("pycld2", self)
+        require(self, "text", "pycld2")
         import pycld2
 
         codes = {name.lower(): _ISO_CODES.get(code, code) for name, code in pycld2.LANGUAGES}

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import importlib.util
 import itertools
 import math
 import numbers
 from collections.abc import Collection, Iterator
-
-from curator_exec import UnsupportedError
 
 
 def is_number(value: object) -> bool:
@@ -71,12 +68,3 @@ def string_lists(stage: object, *fields: str) -> Iterator[str]:
         is_list = isinstance(value, Collection) and not isinstance(value, str)
         if not (is_list and all(isinstance(item, str) and item.strip() for item in value)):
             yield f"{field}={value!r}: use a list of strings that are not blank"
-
-
-def require(module: str, stage: object) -> None:
-    """Refuse to run `stage` if `module`, which the text extra provides, is not installed."""
-    if importlib.util.find_spec(module) is None:
-        raise UnsupportedError(
-            f"{type(stage).__name__} needs {module}: install curator-exec with its text extra, "
-            'as in pip install ".[text]"'
-        )

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from curator_exec import SpecError, count
-from curator_exec_stages._filters import options
+from curator_exec_stages._extras import require
 from curator_exec_stages._filters.base import TextModifier
 
 Span = tuple[int, int]
@@ -80,7 +80,7 @@ class PhoneRedactor(_Redactor):
     region: str = "US"
 
     def preflight(self) -> None:
-        options.require("phonenumbers", self)
+        require(self, "text", "phonenumbers")
         import phonenumbers
 
         if self.region not in phonenumbers.SUPPORTED_REGIONS:

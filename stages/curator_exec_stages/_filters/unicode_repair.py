@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
+from curator_exec_stages._extras import require
 from curator_exec_stages._filters import options
 from curator_exec_stages._filters.base import TextModifier
 
@@ -35,7 +36,7 @@ class UnicodeRepair(TextModifier):
     uncurl_quotes: bool = False
 
     def preflight(self) -> None:
-        options.require("ftfy", self)
+        require(self, "text", "ftfy")
 
     def _problems(self) -> Iterator[str]:
         yield from super()._problems()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import importlib.util
 import io
 import os
 import re
@@ -14,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
 from curator_exec import SpecError
+from curator_exec_stages._extras import require
 
 PathLike = str | os.PathLike[str]
 Options = Mapping[str, Any] | None
@@ -44,12 +44,6 @@ def checked_options(options: object, owner: str) -> dict[str, Any]:
     return dict(options or {})
 
 
-def require(module: str, extra: str, purpose: str) -> None:
-    """Say what to install if `module` is missing."""
-    if importlib.util.find_spec(module) is None:
-        raise SpecError(f"{purpose} needs {module}: install curator-exec with its `{extra}` extra")
-
-
 def filesystem(path: str, options: Options = None) -> Any:
     """The fsspec filesystem that holds `path`, with no remembered listings."""
     import fsspec
@@ -58,7 +52,7 @@ def filesystem(path: str, options: Options = None) -> Any:
         return fsspec.filesystem("file")
     protocol = path.partition("://")[0]
     if protocol in ("s3", "s3a"):
-        require("s3fs", "s3", path)
+        require(path, "s3", "s3fs")
     if protocol in ("http", "https"):
         raise SpecError(f"{path} is on a web server, not in an object store: fetch it with DownloadStage")
     try:

@@ -10,10 +10,11 @@ from curator_exec_stages._documents import DocumentBatch
 from curator_exec_stages._documents.batch import from_store, with_store
 from curator_exec_stages._documents.origin import Origin
 from curator_exec_stages._documents.stores import DictRows
+from curator_exec_stages._extras import require
 from curator_exec_stages._formats.compression import decompressed, with_compressed
 from curator_exec_stages._formats.pages import page_text, too_deep
 from curator_exec_stages._formats.reading import MAX_LINE_BYTES, DocumentReader, ReaderPart, Span
-from curator_exec_stages._formats.storage import Options, open_file, require
+from curator_exec_stages._formats.storage import Options, open_file
 
 FIELDS = ("text", "url", "date", "warc_id")
 _HTML = ("text/html", "application/xhtml+xml")
@@ -72,7 +73,7 @@ class ExtractText(ReaderPart):
 def require_warc_libraries() -> None:
     """Call in `preflight`: says what to install."""
     for module in ("warcio", "resiliparse"):
-        require(module, "text", "reading WARC")
+        require("reading WARC", "text", module)
 
 
 def warc_documents(path: str, options: Options = None) -> Iterator[dict[str, Any]]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from curator_exec import Barrier, CompositeStage, ProcessingStage, SpecError, count
+from curator_exec_stages._extras import require
 from curator_exec_stages._formats.output import OutputFolder
 from curator_exec_stages._formats.storage import (
     Options,
@@ -16,7 +17,6 @@ from curator_exec_stages._formats.storage import (
     absolute,
     atomic_write,
     checked_options,
-    require,
 )
 from curator_exec_stages._images.hashing import perceptual_hash
 from curator_exec_stages._images.samples import ImageBatch, ImageError, ImageSample, expect_batch
@@ -98,7 +98,7 @@ class HashImages(ProcessingStage[ImageBatch, Hashes | Unreadable]):
     name = "hash_images"
 
     def preflight(self) -> None:
-        require("PIL", "images", "ImageDuplicatesFinder")
+        require("ImageDuplicatesFinder", "images", "PIL")
 
     def process(self, task: ImageBatch) -> Iterator[Hashes | Unreadable]:
         expect_batch(task, "ImageDuplicatesFinder")

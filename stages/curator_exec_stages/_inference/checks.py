@@ -2,22 +2,11 @@
 
 from __future__ import annotations
 
-import importlib.util
 import math
 from collections.abc import Iterable, Iterator
 
-from curator_exec import SpecError, UnsupportedError
+from curator_exec import SpecError
 from curator_exec_stages._filters.options import is_number
-
-
-def require(stage: object, extra: str, *modules: str) -> None:
-    """Refuse to run `stage` unless `modules`, which `extra` provides, are installed."""
-    for module in modules:
-        if not all(importlib.util.find_spec(name) for name in (module.partition(".")[0], module)):
-            raise UnsupportedError(
-                f"{type(stage).__name__} needs {module}: install curator-exec with its {extra} extra, "
-                f'as in pip install ".[{extra}]"'
-            )
 
 
 def refuse(stage: object, problems: Iterable[str]) -> None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal
 
 from curator_exec import NodeInfo, WorkerInfo, count
 from curator_exec_stages._documents import DocumentBatch
+from curator_exec_stages._extras import require
 from curator_exec_stages._filters import options
 from curator_exec_stages._filters.base import NO_TEXT, TextStage
 from curator_exec_stages._inference import checks, devices
@@ -105,7 +106,7 @@ class TextEmbeddingStage(TextStage):
                 f"model=FOLDER, a folder with tokenizer.json and {self.neuron_file} (see docs/embedding.md)"
             )
         runtime = () if device == devices.NEURON else ("onnxruntime",)
-        checks.require(self, "inference", "tokenizers", "huggingface_hub", *runtime)
+        require(self, "inference", "tokenizers", "huggingface_hub", *runtime)
 
     def setup_on_node(self, node: NodeInfo) -> None:
         device = devices.requested_device(self.resources, _DEVICES)
