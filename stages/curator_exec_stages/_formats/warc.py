@@ -72,8 +72,7 @@ class ExtractText(ReaderPart):
 
 def require_warc_libraries() -> None:
     """Call in `preflight`: says what to install."""
-    for module in ("warcio", "resiliparse"):
-        require("reading WARC", "text", module)
+    require("reading WARC", "text", "warcio", "resiliparse")
 
 
 def warc_documents(path: str, options: Options = None) -> Iterator[dict[str, Any]]:
