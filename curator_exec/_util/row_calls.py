@@ -23,21 +23,21 @@ class RowCalls(abc.ABC):
     """Mixed into a stage whose `concurrency`, `rate_limit`, `retries`, `timeout_s` and `on_error` count per row."""
 
     @abc.abstractmethod
-    def _split(self, task: Any) -> Sequence[Any]:
+    def split_rows(self, task: Any) -> Sequence[Any]:
         """The argument of each row's call. Every attempt gets the same object."""
 
     @abc.abstractmethod
-    def _recall(self, row: Any) -> list[Any] | None:
+    def cached_outputs(self, row: Any) -> list[Any] | None:
         """The row's outputs if they are known without a call, which then takes no part of the rate limit."""
 
     @abc.abstractmethod
-    def _call_row(self, row: Any) -> Any:
+    def call_row(self, row: Any) -> Any:
         """The row's outputs as a list, or an awaitable of that list if the stage is async."""
 
     @abc.abstractmethod
-    def _join(self, task: Any, rows: Sequence[Any], outputs: Sequence[list[Any] | None]) -> Any:
+    def join_rows(self, task: Any, rows: Sequence[Any], outputs: Sequence[list[Any] | None]) -> Any:
         """The stage's output, given the outputs of each row. A row that was skipped has None."""
 
     @abc.abstractmethod
-    def _single(self, task: Any, position: int) -> tuple[str, Any]:
+    def single_row(self, task: Any, position: int) -> tuple[str, Any]:
         """Where a failed row came from, in words, and a task that holds that row alone."""

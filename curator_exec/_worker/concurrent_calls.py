@@ -218,11 +218,11 @@ class ConcurrentCalls:
 
         def split() -> tuple[Any, int, Sequence[Any]]:
             task = decode(job.items[0])
-            return task, rows_in(task), stage._split(task)
+            return task, rows_in(task), stage.split_rows(task)
 
         def join() -> _Outputs:
             outputs = _Outputs(job, self._identify)
-            outputs.add(job.ids[0], stage._join(task, rows, found))
+            outputs.add(job.ids[0], stage.join_rows(task, rows, found))
             outputs.end(job.ids[0], count)
             return outputs
 
@@ -230,7 +230,7 @@ class ConcurrentCalls:
             row = rows[position]
             try:
                 found[position] = await self._attempts(
-                    job, position, slot, lambda: stage._call_row(row), lambda: stage._recall(row)
+                    job, position, slot, lambda: stage.call_row(row), lambda: stage.cached_outputs(row)
                 )
             except GaveUpError as error:
                 try:

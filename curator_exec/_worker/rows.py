@@ -27,7 +27,7 @@ class SkippedRows:
 
     def add(self, position: int, fault: ErrorInfo) -> None:
         """Raises `GaveUpError` if the task fails with this row, and `HaltedError` if the run must end at once."""
-        (where, single), most = self._stage._single(self._task, position), self._settings.max_failures
+        (where, single), most = self._stage.single_row(self._task, position), self._settings.max_failures
         error = f"{where}: {fault.error}"
         if self._settings.on_error == "raise":
             raise GaveUpError(attrs.evolve(fault, error=error, input=where))
@@ -56,8 +56,8 @@ def call_rows_in_turn(runner: WorkRunner, k: int, task_id: TaskId, task: Any) ->
             mark = len(reports)
             runner.journal.begin((work.id, k, row_id, 1, 0, math.inf))
             try:
-                known = stage._recall(row)
-                return stage._call_row(row) if known is None else known
+                known = stage.cached_outputs(row)
+                return stage.call_row(row) if known is None else known
             except STOPPING:
                 raise
             except BaseException as error:
@@ -67,7 +67,7 @@ def call_rows_in_turn(runner: WorkRunner, k: int, task_id: TaskId, task: Any) ->
             runner.result.counters[k].retries += 1
             time.sleep(wait_s)
 
-    rows, skipped = stage._split(task), SkippedRows(stage, settings, task, keep=runner.keep_failed)
+    rows, skipped = stage.split_rows(task), SkippedRows(stage, settings, task, keep=runner.keep_failed)
     outputs: list[list[Any] | None] = [None] * len(rows)
     for position, row in enumerate(rows):
         if runner.halted:
@@ -78,4 +78,4 @@ def call_rows_in_turn(runner: WorkRunner, k: int, task_id: TaskId, task: Any) ->
             skipped.add(position, error.fault)
     reports += (("failure", "", part) for part in skipped.in_order())
     runner.journal.begin((work.id, k, task_id, 1, 0, math.inf))
-    return stage._join(task, rows, outputs)
+    return stage.join_rows(task, rows, outputs)

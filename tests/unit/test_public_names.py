@@ -1,4 +1,4 @@
-"""The public names. Programs depend on them, so one may be added here but never removed."""
+"""The public names. A change to one of these lists belongs in CHANGELOG.md, with its upgrade step."""
 
 import importlib
 import pkgutil
@@ -60,7 +60,7 @@ def test_exported_names(name):
 @pytest.mark.parametrize(
     ("package", "modules"),
     [
-        ("curator_exec", "backend pool testing"),
+        ("curator_exec", "backend pool testing toolkit"),
         (
             "curator_exec_backends",
             "local multiprocess nemo_curator ray_actor_pool ray_data spark testing xenna",

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import attrs
 
 from curator_exec import SpecError
-from curator_exec._util import checks
-from curator_exec._util.machine import usable_cpus
 from curator_exec.backend import Backend, Cluster, Engine, Node, PipelineSpec, Plan, Session
+from curator_exec.toolkit import checks, usable_cpus
 from curator_exec_backends._ray.environment import borrowed_environment
 from curator_exec_backends._ray.native import NativeScheduler, translate_phases
 from curator_exec_backends._ray.translate import actor_pool_step

@@ -11,8 +11,8 @@ import ray
 from ray._private.state import available_resources_per_node
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from curator_exec._util.machine import gpu_memory_gb
 from curator_exec.backend import GPU_MEMORY_LABEL, Node, PipelineSpec
+from curator_exec.toolkit import gpu_memory_gb
 
 _PROBE_S = 60
 _GROUP_WAIT_S = 5

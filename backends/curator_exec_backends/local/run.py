@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from curator_exec import WorkerInfo
-from curator_exec._util.scratch import scratch_folder
 from curator_exec.backend import (
     Assignment,
     Cluster,
@@ -25,6 +24,7 @@ from curator_exec.backend import (
     Stopped,
     Work,
 )
+from curator_exec.toolkit import scratch_folder
 
 
 class LocalSession(Session):

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import attrs
 
 from curator_exec import SpecError
-from curator_exec._util import checks
 from curator_exec.backend import Backend
+from curator_exec.toolkit import checks
 
 if TYPE_CHECKING:
     from curator_exec.backend import Cluster, PipelineSpec, Plan, Session

@@ -6,8 +6,8 @@ import math
 import os
 
 from curator_exec import Resources
-from curator_exec._util.machine import DEVICE_VARIABLES, gpu_ids
 from curator_exec.backend import Node
+from curator_exec.toolkit import DEVICE_VARIABLES, gpu_ids
 
 
 class Devices:

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 
-from curator_exec._util.scratch import scratch_folder
+from curator_exec.toolkit import scratch_folder
 
 _SHARED_MEMORY = "/dev/shm"
 # The caller's main module is never imported: its classes and functions travel by value, as they do to a cluster.

@@ -18,7 +18,7 @@ import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
-from curator_exec._util.processes import die_with_parent
+from curator_exec.toolkit import die_with_parent
 from curator_exec_backends.multiprocess import preload, worker
 from curator_exec_backends.multiprocess.channel import MOST_BYTES, Channel
 

@@ -13,7 +13,6 @@ from typing import Any
 import attrs
 
 from curator_exec import BackendError, WorkerInfo
-from curator_exec._util.processes import exit_cause
 from curator_exec.backend import (
     Assignment,
     Cluster,
@@ -34,6 +33,7 @@ from curator_exec.backend import (
     Work,
     post_mortem,
 )
+from curator_exec.toolkit import exit_cause
 from curator_exec_backends.multiprocess import store
 from curator_exec_backends.multiprocess.channel import MOST_BYTES, Channel
 from curator_exec_backends.multiprocess.devices import Devices

@@ -14,7 +14,7 @@ from typing import Any
 import attrs
 
 from curator_exec import BackendError, SpecError
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_backends._ray.environment import borrowed_environment, borrowed_signal, replaced
 from curator_exec_backends.spark._job import worker_nodes
 from curator_exec_backends.spark._process import NodeSettings, started_node

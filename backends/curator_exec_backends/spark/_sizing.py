@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 
 from curator_exec import CapacityError, SpecError
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 
 TASK_CPUS = "spark.task.cpus"
 TASK_GPUS = "spark.task.resource.gpu.amount"

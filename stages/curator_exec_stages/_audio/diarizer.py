@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from curator_exec import NodeInfo, ProcessingStage, WorkerInfo, count
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._audio.recording import (
     SAMPLE_RATE,
     Recording,

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from curator_exec import SpecError, count
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._audio import pairing
 from curator_exec_stages._audio.recording import SAMPLE_RATE, Recording
 from curator_exec_stages._base.file_reader import FileReader, ListFiles, ReaderPart

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from curator_exec import PathUse, PreviewInfo, ProcessingStage, RunInfo, count
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._audio.recording import Recording, Span, SpeakerTurn, expect_recording
 from curator_exec_stages._base.options import refuse
 from curator_exec_stages._base.output_folder import OutputFolder

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from curator_exec import RunInfo, claim_output
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._documents.batch import DocumentBatch, find
 from curator_exec_stages._documents.paths import is_list
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, cast
 import attrs
 
 from curator_exec import PathUse, ProcessingStage, RunInfo, count_dropped
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.fields import note_fields
 from curator_exec_stages._base.text_stage import NO_TEXT, TextStage, checked_batch, each_text
 from curator_exec_stages._documents.batch import DocumentBatch

@@ -7,7 +7,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._documents import jsontext
 from curator_exec_stages._documents.batch import DocumentBatch
 from curator_exec_stages._documents.paths import is_list

@@ -1,11 +1,11 @@
-"""Refuses a stage's bad options, by the rules of `curator_exec._util.checks`."""
+"""Refuses a stage's bad options, by the rules of `curator_exec.toolkit.checks`."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 
 from curator_exec import SpecError
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 
 
 def refuse(owner: str, values: Mapping[str, object], **rules: checks.Rule) -> None:

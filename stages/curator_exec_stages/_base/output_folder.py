@@ -15,7 +15,7 @@ from curator_exec import (
     SpecError,
     revoke_output,
 )
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base import folder_files, manifest
 from curator_exec_stages._base.claims import claim, claims_in, is_intact, stamp_of
 from curator_exec_stages._base.conflicts import refuse_conflicts

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any, ClassVar, Literal, Self, TypeVar
 
 from curator_exec import PreviewInfo, SpecError, count_dropped
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.compression import decompressed, with_compressed
 from curator_exec_stages._base.file_reader import FileReader, ReaderPart
 from curator_exec_stages._base.input_file import InputFile

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 import attrs
 
 from curator_exec import RunInfo
-from curator_exec._util.files import atomic_write
+from curator_exec.toolkit import atomic_write
 from curator_exec_stages._base.input_file import InputFile
 from curator_exec_stages._base.storage import digest, is_url
 

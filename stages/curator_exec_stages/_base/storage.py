@@ -11,9 +11,8 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
-from curator_exec import SpecError
-from curator_exec._util import files
-from curator_exec._util.urls import masked
+from curator_exec import SpecError, toolkit
+from curator_exec.toolkit import masked
 from curator_exec_stages._extras import require
 
 PathLike = str | os.PathLike[str]
@@ -98,7 +97,7 @@ def atomic_write(
         return
     if scratch:
         os.makedirs(scratch, exist_ok=True)
-    with files.atomic_write(
+    with toolkit.atomic_write(
         path, temporary=scratch and f"{scratch}/.{os.urandom(8).hex()}.tmp", sync=sync
     ) as file:
         yield file

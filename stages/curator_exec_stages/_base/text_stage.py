@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, TypeVar
 
 from curator_exec import ProcessingStage, RunInfo, SpecError
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.fields import FIELD, field_names, note_fields, require_fields
 from curator_exec_stages._documents.batch import DocumentBatch, find
 from curator_exec_stages._documents.paths import parse_path

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import attrs
 
-from curator_exec._util.files import atomic_write
+from curator_exec.toolkit import atomic_write
 
 _DOWNLOAD_TIMEOUT_S = 600
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from curator_exec import CuratorError, RunInfo, task_ids
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.fields import note_fields, require_fields
 from curator_exec_stages._base.options import refuse
 from curator_exec_stages._base.output import FileWriter

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from curator_exec import PathUse, RunInfo, WorkerInfo
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.exchange.parts import Part, absent_fields, require_fields
 from curator_exec_stages._base.filtering import DocumentFilter, Reason
 from curator_exec_stages._base.keys import FIELDS, field_list

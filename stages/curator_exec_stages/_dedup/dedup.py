@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import attrs
 
 from curator_exec import PreviewInfo
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.exchange.parts import Part, require_fields
 from curator_exec_stages._base.exchange.rounds import Program, joined_if_small
 from curator_exec_stages._base.exchange.stage import GlobalStage, Step, absolute_if_path

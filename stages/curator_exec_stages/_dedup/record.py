@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from curator_exec import SpecError, claim_output
-from curator_exec._util.files import atomic_write
+from curator_exec.toolkit import atomic_write
 from curator_exec_stages._base.exchange.store import Store
 from curator_exec_stages._dedup.labels import LabelReader
 

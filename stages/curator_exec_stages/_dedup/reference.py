@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from curator_exec import PathUse, PreviewInfo, RunInfo, SpecError
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.listing import absolute_paths, list_files
 from curator_exec_stages._base.reading import DocumentReader
 from curator_exec_stages._base.storage import Options, digest

@@ -12,8 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from curator_exec import count, count_dropped
-from curator_exec._util import checks
-from curator_exec._util.urls import masked
+from curator_exec.toolkit import checks, masked
 from curator_exec_stages._base.storage import checked_options
 from curator_exec_stages._base.tars import tar_files
 from curator_exec_stages._download.request import DownloadedFile, DownloadError, DownloadRequest

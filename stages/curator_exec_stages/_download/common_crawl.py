@@ -9,8 +9,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
-from curator_exec._util import checks
-from curator_exec._util.urls import masked
+from curator_exec.toolkit import checks, masked
 from curator_exec_stages._download.request import DownloadedFile, DownloadError
 from curator_exec_stages._download.source import DownloadSource, Record, base
 from curator_exec_stages._formats.warc import require_warc_libraries, warc_documents

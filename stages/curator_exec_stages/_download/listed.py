@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from curator_exec import PathUse, ProcessingStage, SpecError
-from curator_exec._util import checks
-from curator_exec._util.urls import masked
+from curator_exec.toolkit import checks, masked
 from curator_exec_stages._base.reading import DocumentReader
 from curator_exec_stages._base.storage import PathLike, absolute
 from curator_exec_stages._documents import DocumentBatch

@@ -10,8 +10,7 @@ from urllib.parse import unquote, urlsplit
 import attrs
 
 from curator_exec import CuratorError, SpecError
-from curator_exec._util import checks
-from curator_exec._util.urls import masked
+from curator_exec.toolkit import checks, masked
 
 _SCHEMES = ("http", "https", "s3")
 _HEX_DIGITS = {"md5": 32, "sha1": 40, "sha256": 64, "sha512": 128}

@@ -12,8 +12,7 @@ from typing import Any, ClassVar
 import attrs
 
 from curator_exec import CompositeStage, PathUse, PreviewInfo, ProcessingStage, SpecError, count_dropped
-from curator_exec._util import checks
-from curator_exec._util.urls import masked
+from curator_exec.toolkit import checks, masked
 from curator_exec_stages._base.options import refuse
 from curator_exec_stages._base.reading import BATCH_BYTES
 from curator_exec_stages._documents import DocumentBatch

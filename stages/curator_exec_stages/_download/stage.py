@@ -12,8 +12,7 @@ from typing import Any, BinaryIO, TypeVar
 import attrs
 
 from curator_exec import PreviewInfo, ProcessingStage, Resources, SpecError, count
-from curator_exec._util import checks
-from curator_exec._util.urls import masked
+from curator_exec.toolkit import checks, masked
 from curator_exec_stages._download.request import (
     DownloadedFile,
     DownloadError,

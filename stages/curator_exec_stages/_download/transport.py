@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from curator_exec._util.urls import masked
+from curator_exec.toolkit import masked
 from curator_exec_stages._base.retry_after import retry_after_s
 from curator_exec_stages._download.request import DownloadError
 from curator_exec_stages._extras import require

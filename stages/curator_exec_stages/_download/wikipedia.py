@@ -11,8 +11,7 @@ from typing import Any
 from urllib.parse import quote
 
 from curator_exec import count_dropped
-from curator_exec._util import checks
-from curator_exec._util.urls import masked
+from curator_exec.toolkit import checks, masked
 from curator_exec_stages._download.request import DownloadedFile, DownloadError, DownloadRequest
 from curator_exec_stages._download.source import DownloadSource, Record, base
 from curator_exec_stages._download.wikitext import hidden_namespaces, plain_text

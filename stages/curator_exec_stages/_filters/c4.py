@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 
 from curator_exec import count
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.filtering import DocumentFilter, Reason
 from curator_exec_stages._base.text_stage import each_text
 from curator_exec_stages._base.words import (

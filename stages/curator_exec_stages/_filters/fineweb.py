@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterator
 
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.filtering import DocumentFilter
 from curator_exec_stages._base.words import beyond_latin, count_words, ends_other_sentence, length_in_letters
 from curator_exec_stages._filters.measures import COUNT, RATIO, SHARE, above, below, filled, repeats

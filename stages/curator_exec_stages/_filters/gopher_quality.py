@@ -7,7 +7,7 @@ import itertools
 import re
 from collections.abc import Collection, Iterator
 
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.filtering import DocumentFilter
 from curator_exec_stages._base.words import (
     beyond_latin,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Mapping
 
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.filtering import DocumentFilter
 from curator_exec_stages._base.words import beyond_latin, has_unspaced, split_words
 from curator_exec_stages._filters.measures import SHARE, above, filled, repeats

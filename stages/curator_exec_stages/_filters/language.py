@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from curator_exec import SpecError
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.filtering import DocumentFilter, Reason
 from curator_exec_stages._base.text_stage import each_text
 from curator_exec_stages._documents import DocumentBatch

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Iterable, Iterator
 
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.filtering import Reason
 
 COUNT = checks.optional(checks.whole())

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from curator_exec import SpecError, count
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._extras import require
 from curator_exec_stages._filters.modifying import TextModifier
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._extras import require
 from curator_exec_stages._filters.modifying import TextModifier
 

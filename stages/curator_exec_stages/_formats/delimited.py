@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import IO
 
 from curator_exec import count
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.compression import decompressed, is_compressed, with_compressed
 from curator_exec_stages._base.input_file import InputFile
 from curator_exec_stages._base.listing import Paths, some

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import IO
 
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base import compression
 from curator_exec_stages._base.input_file import InputFile
 from curator_exec_stages._base.listing import Paths

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base import compression as packing
 from curator_exec_stages._base.options import refuse
 from curator_exec_stages._base.output_folder import Mode

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import IO, Any
 from urllib.parse import unquote
 
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.input_file import InputFile
 from curator_exec_stages._base.listing import Listing, Paths, some
 from curator_exec_stages._base.options import refuse

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.options import refuse
 from curator_exec_stages._base.output_folder import Mode
 from curator_exec_stages._base.storage import Options, PathLike

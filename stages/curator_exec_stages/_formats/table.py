@@ -11,7 +11,7 @@ from typing import Any, Self
 import attrs
 
 from curator_exec import CompositeStage, PreviewInfo, ProcessingStage, RunInfo, SpecError
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.options import refuse
 from curator_exec_stages._documents.batch import DocumentBatch, from_store
 from curator_exec_stages._documents.origin import InMemory

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from curator_exec import Barrier, CompositeStage, PathUse, PreviewInfo, ProcessingStage, count
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.options import refuse
 from curator_exec_stages._base.output_folder import OutputFolder
 from curator_exec_stages._base.storage import (

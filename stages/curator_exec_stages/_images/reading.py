@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from curator_exec import count_dropped
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.file_reader import FileReader, ReaderPart
 from curator_exec_stages._base.input_file import InputFile
 from curator_exec_stages._base.listing import Listing, Paths, list_files, shared_folder

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from curator_exec import PathUse, ProcessingStage, SpecError, WorkerInfo, count_dropped
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.listing import list_files
 from curator_exec_stages._base.options import refuse
 from curator_exec_stages._base.storage import Options, PathLike, absolute, checked_options, open_file

@@ -10,7 +10,7 @@ from typing import Any
 
 import attrs
 
-from curator_exec._util.files import atomic_write
+from curator_exec.toolkit import atomic_write
 
 _FORMAT = "v1"
 

@@ -13,9 +13,7 @@ from typing import Any
 import msgspec
 
 from curator_exec import SpecError, WorkerInfo
-from curator_exec._util import checks
-from curator_exec._util.functions import is_async
-from curator_exec._util.urls import masked
+from curator_exec.toolkit import checks, is_async, masked
 from curator_exec_stages._documents.batch import DocumentBatch
 from curator_exec_stages._extras import require
 from curator_exec_stages._inference.row_stage import RowCall, RowStage
@@ -154,7 +152,7 @@ class ChatStage(RowStage):
     def _is_async(self) -> bool:
         return True
 
-    def _recall(self, row: RowCall) -> list[Any] | None:
+    def cached_outputs(self, row: RowCall) -> list[Any] | None:
         if not row.request:
             if (messages := self._messages(row.row)) is None:
                 row.count("no_prompt")
@@ -164,7 +162,7 @@ class ChatStage(RowStage):
         cached = self._cached(row)
         return cached and [self._parsed(cached[0])]
 
-    async def _call_row(self, row: RowCall) -> list[Any]:
+    async def call_row(self, row: RowCall) -> list[Any]:
         choice = await self._client.complete(json.loads(row.request)[1], row)
         content, reason = choice.get("content"), choice["finish_reason"]
         if reason == "length":

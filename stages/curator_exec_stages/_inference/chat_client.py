@@ -9,8 +9,7 @@ from typing import Any
 
 import openai
 
-from curator_exec._util.row_calls import FatalError, RetryLaterError
-from curator_exec._util.urls import masked
+from curator_exec.toolkit import FatalError, RetryLaterError, masked
 from curator_exec_stages._base.retry_after import retry_after_s
 from curator_exec_stages._documents import jsontext
 from curator_exec_stages._inference.row_stage import RowCall

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from curator_exec import NodeInfo, WorkerInfo, count
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base import devices
 from curator_exec_stages._base.text_stage import NO_TEXT, TextStage
 from curator_exec_stages._base.tokenizer import Tokenizer

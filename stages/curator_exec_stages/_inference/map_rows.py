@@ -12,10 +12,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from curator_exec import RunInfo, count_dropped
-from curator_exec._util import checks
-from curator_exec._util.code import code_digest
-from curator_exec._util.functions import is_async
-from curator_exec._util.identity import describe, digest
+from curator_exec.toolkit import checks, code_digest, describe, digest, is_async
 from curator_exec_stages._documents.batch import DocumentBatch, with_store
 from curator_exec_stages._documents.stores import ArrowRows, DictRows
 from curator_exec_stages._inference.row_stage import RowCall, RowStage
@@ -61,13 +58,13 @@ class MapRows(RowStage):
     def _is_async(self) -> bool:
         return is_async(self.fn)
 
-    def _recall(self, row: RowCall) -> list[Any] | None:
+    def cached_outputs(self, row: RowCall) -> list[Any] | None:
         if not self._cache:
             return None
         row.request = self._version + describe(row.row)
         return self._cached(row)
 
-    def _call_row(self, row: RowCall) -> Any:
+    def call_row(self, row: RowCall) -> Any:
         assert callable(self.fn)
         result = self.fn(copy.deepcopy(row.row) if self.retries else row.row)
         if type(result) is dict:
@@ -85,13 +82,15 @@ class MapRows(RowStage):
             return self._stored(call, [_row(one) async for one in pending if one is not None])
         return self._stored(call, _rows(await pending))
 
-    def _join(self, task: Any, rows: Sequence[RowCall], outputs: Sequence[list[Any] | None]) -> DocumentBatch:
+    def join_rows(
+        self, task: Any, rows: Sequence[RowCall], outputs: Sequence[list[Any] | None]
+    ) -> DocumentBatch:
         if dropped := [at for at, found in enumerate(outputs) if found == []]:
             count_dropped(_DROPPED, len(dropped))
             if self._preview:
                 for row in task.take(dropped):
                     self._preview.dropped(row, _DROPPED)
-        return super()._join(task, rows, outputs)
+        return super().join_rows(task, rows, outputs)
 
     def _with_outputs(self, sources: DocumentBatch, outputs: list[Any]) -> DocumentBatch:
         if isinstance(sources._store, ArrowRows) and len({frozenset(row) for row in outputs}) <= 1:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.weights import HubFile
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")

@@ -12,8 +12,7 @@ from typing import Any, Self
 import attrs
 
 from curator_exec import PathUse, PreviewInfo, ProcessingStage, RunInfo, SpecError, count
-from curator_exec._util import checks
-from curator_exec._util.row_calls import FatalError, RowCalls
+from curator_exec.toolkit import FatalError, RowCalls, checks
 from curator_exec_stages._documents.batch import DocumentBatch
 from curator_exec_stages._inference.cache import AnswerCache
 
@@ -79,9 +78,11 @@ class RowStage(RowCalls, ProcessingStage[DocumentBatch, DocumentBatch]):
         """Call a plain function on each row in turn, as a unit test would. A pipeline does not come here."""
         if self._is_async():
             raise TypeError(f"this {type(self).__name__} is async: run it in a pipeline")
-        calls = self._split(task)
-        known = ((call, self._recall(call)) for call in calls)
-        return self._join(task, calls, [self._call_row(c) if found is None else found for c, found in known])
+        calls = self.split_rows(task)
+        known = ((call, self.cached_outputs(call)) for call in calls)
+        return self.join_rows(
+            task, calls, [self.call_row(c) if found is None else found for c, found in known]
+        )
 
     def _problems(self) -> Iterator[str]:
         yield from checks.attribute_problems(self, cache_dir=checks.optional(_FOLDER))
@@ -95,7 +96,7 @@ class RowStage(RowCalls, ProcessingStage[DocumentBatch, DocumentBatch]):
                 f'{type(self).__name__}: {argument}={name!r}: {error}. Use "module:function"'
             ) from error
 
-    def _split(self, task: Any) -> list[RowCall]:
+    def split_rows(self, task: Any) -> list[RowCall]:
         if not isinstance(task, DocumentBatch):
             raise TypeError(
                 f"expected a DocumentBatch, not {type(task).__name__}: put a reader first, "
@@ -115,7 +116,9 @@ class RowStage(RowCalls, ProcessingStage[DocumentBatch, DocumentBatch]):
         except OSError as error:
             raise FatalError(f"cannot store an answer in cache_dir: {error}") from None
 
-    def _join(self, task: Any, rows: Sequence[RowCall], outputs: Sequence[list[Any] | None]) -> DocumentBatch:
+    def join_rows(
+        self, task: Any, rows: Sequence[RowCall], outputs: Sequence[list[Any] | None]
+    ) -> DocumentBatch:
         for call in rows:
             for name, amount in call.metrics.items():
                 count(name, amount)
@@ -126,5 +129,5 @@ class RowStage(RowCalls, ProcessingStage[DocumentBatch, DocumentBatch]):
         """The stage's result, given each output and the row that it came from."""
         raise NotImplementedError
 
-    def _single(self, task: Any, position: int) -> tuple[str, DocumentBatch]:
+    def single_row(self, task: Any, position: int) -> tuple[str, DocumentBatch]:
         return task.locate(position), task.take([position])

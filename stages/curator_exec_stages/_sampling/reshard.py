@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.exchange.parts import Part
 from curator_exec_stages._base.exchange.rounds import Program
 from curator_exec_stages._base.exchange.stage import Emit, GlobalStage, SetAside, Start, Step

@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.exchange.parts import Part
 from curator_exec_stages._base.exchange.rounds import Program, joined_if_small
 from curator_exec_stages._base.exchange.stage import GlobalStage

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from curator_exec import ProcessingStage, RunInfo, SpecError, count
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.fields import FIELD, note_fields, require_fields
 from curator_exec_stages._base.keys import FIELDS, field_list, key_digests
 from curator_exec_stages._base.text_stage import checked_batch

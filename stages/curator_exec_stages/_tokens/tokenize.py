@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from curator_exec import PathUse, RunInfo, SpecError, WorkerInfo, count
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.storage import PathLike
 from curator_exec_stages._base.text_stage import TextStage
 from curator_exec_stages._base.tokenizer import Tokenizer

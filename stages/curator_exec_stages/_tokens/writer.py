@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from curator_exec import RunInfo, count, count_dropped
-from curator_exec._util import checks
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.fields import note_fields
 from curator_exec_stages._base.options import refuse
 from curator_exec_stages._base.output_folder import Mode

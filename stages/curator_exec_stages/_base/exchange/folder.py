@@ -16,7 +16,7 @@ from pathlib import Path
 import attrs
 
 from curator_exec import CuratorError, RunInfo, SpecError
-from curator_exec._util.urls import masked
+from curator_exec.toolkit import masked
 from curator_exec_stages._base.exchange.store import UNFINISHED, Store
 from curator_exec_stages._base.storage import Options, digest, filesystem, is_url
 

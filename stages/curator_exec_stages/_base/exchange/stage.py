@@ -27,8 +27,7 @@ from curator_exec import (
     SpecError,
     WorkerInfo,
 )
-from curator_exec._util import checks
-from curator_exec._util.urls import masked
+from curator_exec.toolkit import checks, masked
 from curator_exec_stages._base.exchange.folder import Folder
 from curator_exec_stages._base.exchange.parts import Part
 from curator_exec_stages._base.exchange.rounds import Done, Job, Program, Rounds

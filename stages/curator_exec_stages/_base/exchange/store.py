@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, TypeVar
 import attrs
 
 from curator_exec import CuratorError
-from curator_exec._util.urls import masked
+from curator_exec.toolkit import masked
 from curator_exec_stages._base.storage import Options, atomic_write, filesystem, is_url
 
 T = TypeVar("T")

@@ -1,0 +1,32 @@
+"""Helpers for people who write stages or backends. The stage library and the adapters use nothing else of the core's."""
+
+from curator_exec._util import checks
+from curator_exec._util.code import code_digest
+from curator_exec._util.files import atomic_write
+from curator_exec._util.functions import is_async
+from curator_exec._util.identity import describe, digest
+from curator_exec._util.machine import DEVICE_VARIABLES, gpu_ids, gpu_memory_gb, usable_cpus
+from curator_exec._util.processes import die_with_parent, exit_cause
+from curator_exec._util.row_calls import FatalError, RetryLaterError, RowCalls
+from curator_exec._util.scratch import scratch_folder
+from curator_exec._util.urls import masked
+
+__all__ = [
+    "DEVICE_VARIABLES",
+    "FatalError",
+    "RetryLaterError",
+    "RowCalls",
+    "atomic_write",
+    "checks",
+    "code_digest",
+    "describe",
+    "die_with_parent",
+    "digest",
+    "exit_cause",
+    "gpu_ids",
+    "gpu_memory_gb",
+    "is_async",
+    "masked",
+    "scratch_folder",
+    "usable_cpus",
+]
