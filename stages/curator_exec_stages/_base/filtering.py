@@ -15,7 +15,6 @@ import attrs
 
 from curator_exec import PathUse, ProcessingStage, RunInfo, count_dropped
 from curator_exec.toolkit import checks
-from curator_exec_stages._base.fields import note_fields
 from curator_exec_stages._base.text_stage import NO_TEXT, TextStage, checked_batch, each_text
 from curator_exec_stages._documents.batch import DocumentBatch
 
@@ -114,7 +113,7 @@ class DocumentFilter(TextStage):
 
     def process(self, task: DocumentBatch) -> DocumentBatch:
         if self._defines("drop_reasons"):
-            note_fields(checked_batch(task), *self.inputs())
+            self._check_fields(checked_batch(task), *self.inputs())
             judged, reasons = task, self._judge_batch(task)
         else:
             texts = self._texts(task)

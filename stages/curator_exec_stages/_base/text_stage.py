@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import reprlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 from curator_exec import ProcessingStage, RunInfo, SpecError
 from curator_exec.toolkit import checks
-from curator_exec_stages._base.fields import FIELD, field_names, note_fields, require_fields
+from curator_exec_stages._base.fields import FIELD, note_fields, refuse_overwrite, require_fields
 from curator_exec_stages._documents.batch import DocumentBatch, find
 from curator_exec_stages._documents.paths import parse_path
 
@@ -19,17 +19,20 @@ NO_TEXT = "no_text"
 
 @dataclasses.dataclass(kw_only=True, eq=False)
 class TextStage(ProcessingStage[DocumentBatch, DocumentBatch]):
-    """A stage that looks at each row's text. The run fails if no row has `text_field`.
+    """A stage that looks at each row's text. The run fails if a file has no row with `text_field`.
 
     Attributes:
         text_field: The field that holds the text, or a path such as "messages[*].content".
         on_non_text: What a number, a list or another value that is no string means there: an "error" that
             names file and line, or the same as a "missing" text.
+        optional_field: Whether whole files may lack `text_field`. Some row of the run must still have it.
+        overwrite: Whether the fields that the stage adds may replace values that rows already have.
     """
 
     text_field: str = "text"
     on_non_text: Literal["error", "missing"] = "error"
-    _warned = False
+    optional_field: bool = False
+    overwrite: bool = False
 
     def __post_init__(self) -> None:
         if problems := list(self._problems()):
@@ -41,12 +44,20 @@ class TextStage(ProcessingStage[DocumentBatch, DocumentBatch]):
     def outputs(self) -> Sequence[str]:
         return ()
 
+    def params(self) -> Mapping[str, Any]:
+        # These only lift a refusal, so a run that was refused can be resumed with them.
+        return {k: v for k, v in super().params().items() if k not in ("optional_field", "overwrite")}
+
     def after_run(self, run: RunInfo) -> None:
         require_fields(run)
 
     def _problems(self) -> Iterator[str]:
         yield from checks.attribute_problems(
-            self, text_field=FIELD, on_non_text=checks.one_of("error", "missing")
+            self,
+            text_field=FIELD,
+            on_non_text=checks.one_of("error", "missing"),
+            optional_field=checks.FLAG,
+            overwrite=checks.FLAG,
         )
 
     def _output_problems(self, *options: str, optional: bool = False) -> Iterator[str]:
@@ -65,12 +76,16 @@ class TextStage(ProcessingStage[DocumentBatch, DocumentBatch]):
                 yield f"{option}={field!r} would overwrite {other}: use another name"
             taken[option] = field
 
+    def _check_fields(self, batch: DocumentBatch, *inputs: str) -> None:
+        note_fields(batch, *inputs, optional=self.optional_field)
+        added = [field for field in self.outputs() if field not in inputs]
+        refuse_overwrite(batch, added, overwrite=self.overwrite)
+
     def _texts(self, batch: DocumentBatch) -> list[str | None]:
-        """Each row's text, or None where it has none."""
+        """Each row's text, or None where it has none. This also applies the rules about the stage's fields."""
         texts = checked_batch(batch).column(self.text_field)
         kinds = set(map(type, texts))
-        if not note_fields(batch, self.text_field):
-            self._warn_of_absence(batch)
+        self._check_fields(batch, self.text_field)
         if kinds <= {str, type(None)}:
             return texts
         checked = []
@@ -86,20 +101,6 @@ class TextStage(ProcessingStage[DocumentBatch, DocumentBatch]):
                 )
             checked.append("\n".join(parts) if parts else None)
         return checked
-
-    def _warn_of_absence(self, batch: DocumentBatch) -> None:
-        """The error comes only when the last batch is done, which may be hours away."""
-        if not self._warned:
-            from loguru import logger
-
-            self._warned = True
-            logger.warning(
-                "No row in the batch that starts at {} has the field {!r}. They have {}. "
-                "The run will fail unless another row has it: set text_field?",
-                batch.locate(0),
-                self.text_field,
-                ", ".join(field_names(batch)) or "no fields",
-            )
 
 
 def checked_batch(task: object) -> DocumentBatch:

@@ -14,7 +14,7 @@ from curator_exec_stages._documents import convert, updates
 from curator_exec_stages._documents.edits import Edit
 from curator_exec_stages._documents.iteration import watched
 from curator_exec_stages._documents.mixed import MixedRows
-from curator_exec_stages._documents.origin import NUMBER_BITS, InMemory, Origin
+from curator_exec_stages._documents.origin import NUMBER_BITS, InMemory, Origin, WholeFile
 from curator_exec_stages._documents.paths import Location, parse_path
 from curator_exec_stages._documents.stores import ArrowRows, DictRows, Store
 
@@ -270,6 +270,23 @@ def from_store(
 ) -> DocumentBatch:
     """A batch of rows just read, with the line or row number of each."""
     return _assemble(name, store, {}, (origin,), list(numbers))
+
+
+def as_whole_file(batch: DocumentBatch) -> DocumentBatch:
+    """A batch just read, marked as all the rows of its file. A stage can then tell at once if the file lacks a field."""
+    (origin,) = batch._origins
+    whole = WholeFile(origin.path, origin.unit, origin.offset, len(batch))
+    return _assemble(batch.name, batch._store, batch._changes, (whole,), batch._places)
+
+
+def rows_by_origin(batch: DocumentBatch) -> list[tuple[Origin, Sequence[int]]]:
+    """Each origin that has rows in `batch`, with their positions."""
+    if len(batch._origins) == 1:
+        return [(batch._origins[0], range(len(batch)))] if batch else []
+    positions: dict[int, list[int]] = {}
+    for row, place in enumerate(batch._places):
+        positions.setdefault(place >> NUMBER_BITS, []).append(row)
+    return [(batch._origins[at], rows) for at, rows in positions.items()]
 
 
 def find(batch: DocumentBatch, field: str) -> list[list[tuple[Location, Any]]]:

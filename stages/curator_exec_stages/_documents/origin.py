@@ -36,6 +36,13 @@ class InMemory(Origin):
     """Rows that came from no file. `path` says what they came from."""
 
 
+@attrs.frozen
+class WholeFile(Origin):
+    """A file that was read as one batch, so it is known to have just `rows` rows."""
+
+    rows: int = 0
+
+
 def count_lines(file: IO[bytes], size: int) -> int:
     """The line ends in the next `size` bytes."""
     lines = 0

@@ -1,4 +1,4 @@
-"""Field paths in filters and modifiers, and the error for a field that no row has."""
+"""Field paths in filters and modifiers, and the rules about missing and existing fields."""
 
 import json
 from pathlib import Path
@@ -98,7 +98,7 @@ def test_an_output_field_that_cannot_work_is_refused(field, message):
     "make",
     [
         lambda: WordCountFilter(1, text_field="page.bdy", write_dropped="dropped"),
-        lambda: WordCountFilter(1, text_field="page.bdy", on_missing="keep").with_(on_error="skip"),
+        lambda: WordCountFilter(1, text_field="page.bdy", on_missing="keep", optional_field=True),
         lambda: EmailRedactor(text_field="page.bdy"),
     ],
 )
@@ -111,20 +111,50 @@ def test_a_field_that_no_row_has_fails_the_run_and_earlier_output_stays(make):
     assert written() == before != ""
 
 
-def test_one_row_with_the_field_is_enough_also_when_a_resume_skips_it():
+@pytest.mark.parametrize("batch_bytes", [1, 40, 1 << 20])
+def test_a_file_without_the_field_is_named_and_rows_without_it_are_not(batch_bytes):
+    def run_in_pieces(**options):
+        steps = [JsonlReader("in", batch_bytes=batch_bytes), EmailRedactor(**options)]
+        return DocumentBatch.concat(Pipeline("t", steps).run(backend="local").outputs)
+
+    put("a", {"id": 1}, {"id": 2}, {"text": "one"}, {"id": 3})
+    put("b", {"text": None})
+    assert len(run_in_pieces()) == 5
+    put("c", {"body": "jo@example.org"}, {"body": "two"})
+    with pytest.raises(StageError, match=r"c\.jsonl: no row has the field 'text'. Rows have body"):
+        run_in_pieces()
+    assert len(run_in_pieces(optional_field=True)) == 7
+
+
+@pytest.mark.parametrize("name", ["Text", " text"])
+def test_rows_with_the_field_under_another_spelling_are_never_passed_on(name):
+    with pytest.raises(ValueError, match=f"no row has the field 'text'.*Did you mean '{name}'"):
+        EmailRedactor().process(DocumentBatch([{name: "jo@example.org"}]))
+
+
+def test_a_resume_remembers_which_files_had_the_field():
     put("a", {"id": 1}, {"text": "one"})
+    run(WordCountFilter(1, optional_field=True), checkpoint_dir="state")
     put("b", {"id": 2})
-    run(WordCountFilter(1), checkpoint_dir="state")
-    put("c", {"id": 3})
-    assert run(WordCountFilter(1), checkpoint_dir="state").sources_skipped == 2
-    assert written() == '{"text": "one"}\n'
-
-
-def test_a_resume_does_not_forget_that_no_row_had_the_field():
-    put("a", {"body": "one"})
+    assert run(WordCountFilter(1, optional_field=True), checkpoint_dir="state").sources_skipped == 1
     for _ in range(2):
-        with pytest.raises(StageError, match="no row has the field 'text'"):
-            run(WordCountFilter(1), checkpoint_dir="state")
+        with pytest.raises(StageError, match="has the field 'body'"):
+            run(WordCountFilter(1, text_field="body", optional_field=True), checkpoint_dir="other")
+
+
+@pytest.mark.parametrize(
+    ("make", "field", "new"),
+    [
+        (lambda **o: stages.FunctionScorer(len, **o), "score", 3),
+        (lambda **o: stages.Split({"train": 1.0}, **o), "split", "train"),
+    ],
+)
+def test_a_value_that_a_row_has_is_overwritten_only_on_request(make, field, new):
+    put("a", {"text": "one", field: None}, {"text": "two", field: 0})
+    with pytest.raises(StageError, match=rf"a\.jsonl, line 2: .* the field '{field}'.*overwrite=True"):
+        run(make())
+    run(make(overwrite=True))
+    assert [json.loads(line)[field] for line in written().splitlines()] == [new, new]
 
 
 def test_a_stage_that_gets_no_rows_misses_no_field():
