@@ -1,6 +1,6 @@
-"""The job whose interrupted runs are stored in runs.tar.xz, and the script that stored them.
+"""The job whose interrupted runs are stored in runs_0_1.tar.xz, and the script that stored them.
 
-The archive was made by `python job.py` with release 0.1.0 (commit 6bc002d) on the path. Do not make it again
+The archive was made by `python jobs_0_1.py` with release 0.1.0 (commit 6bc002d) on the path. Do not make it again
 with later code: it stands for the checkpoints and work files that users have on their disks.
 """
 
@@ -88,7 +88,7 @@ def store_runs():
     def neutral(member):
         return member.replace(uid=0, gid=0, uname="", gname="", mtime=int(member.mtime), deep=False)
 
-    with tarfile.open(Path(__file__).with_name("runs.tar.xz"), "w:xz") as archive:
+    with tarfile.open(Path(__file__).with_name("runs_0_1.tar.xz"), "w:xz") as archive:
         for name in KILLED:
             with tempfile.TemporaryDirectory() as folder:
                 write_input(Path(folder))

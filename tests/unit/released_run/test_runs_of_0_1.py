@@ -2,19 +2,13 @@
 
 import os
 import runpy
-import tarfile
+import shutil
 from pathlib import Path
 
 import pytest
 
-job = runpy.run_path(str(Path(__file__).with_name("job.py")))
+job = runpy.run_path(str(Path(__file__).with_name("jobs_0_1.py")))
 pytestmark = pytest.mark.skipif(not os.path.isdir(job["HERE"]), reason="the stored paths need Linux's /proc")
-
-
-def unpack(name, folder):
-    with tarfile.open(Path(__file__).with_name("runs.tar.xz")) as archive:
-        archive.extractall(folder, [m for m in archive if m.name.split("/")[0] == name], filter="data")
-    return folder / name
 
 
 def results(folder):
@@ -23,9 +17,9 @@ def results(folder):
 
 
 @pytest.fixture(scope="module")
-def released(tmp_path_factory):
+def released(stored_runs):
     """The output and the two records of the release's own finished run."""
-    return results(unpack("finished", tmp_path_factory.mktemp("released")))
+    return results(stored_runs("0_1") / "finished")
 
 
 def test_a_fresh_run_gives_what_the_release_gave(released, tmp_path, monkeypatch):
@@ -50,9 +44,9 @@ def test_a_fresh_run_gives_what_the_release_gave(released, tmp_path, monkeypatch
     ],
 )
 def test_a_killed_run_resumes_and_reuses_its_work(
-    released, tmp_path, monkeypatch, killed, to_read, to_index, to_write
+    stored_runs, released, tmp_path, monkeypatch, killed, to_read, to_index, to_write
 ):
-    folder = unpack(killed, tmp_path)
+    folder = shutil.copytree(stored_runs("0_1") / killed, tmp_path / killed)
     monkeypatch.chdir(folder)
     # A file that was written but not yet recorded when the run died is written again.
     recorded = [folder / f"output/{n}.jsonl" for n in range(6 - to_write)]
