@@ -9,6 +9,7 @@ import pytest
 
 from curator_exec._planning.registry import find_backend
 
+pytest_plugins = ["stores"]
 SLOW = Path(__file__).parent / "slow"
 ENGINES = ["ray_data", "ray_actor_pool", "xenna"]
 _CLUSTER_VARIABLES = ("RAY_ADDRESS", "RAY_AUTH_TOKEN", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")

@@ -24,6 +24,9 @@ NAMES = {
     "curator_exec.pool": """
         AsyncResult IMapIterator Pool register_joblib
     """,
+    "curator_exec.storage": """
+        Entry Lease Location REQUEST_BYTES StagedPath held_lease lease locate shown temporary
+    """,
     "curator_exec.testing": """
         ClusterConformance Conformance
     """,
@@ -60,7 +63,7 @@ def test_exported_names(name):
 @pytest.mark.parametrize(
     ("package", "modules"),
     [
-        ("curator_exec", "backend pool testing toolkit"),
+        ("curator_exec", "backend pool storage testing toolkit"),
         (
             "curator_exec_backends",
             "local multiprocess nemo_curator ray_actor_pool ray_data spark testing xenna",
