@@ -100,8 +100,12 @@ class DocumentReader(FileReader):
 
     def bad_line(self, problem: str) -> None:
         """Call in `read` for a record that gives no row, saying where it is and what is wrong."""
+        self._bad_line(problem, advises_skipping=True)
+
+    def _bad_line(self, problem: str, *, advises_skipping: bool) -> None:
         if not self._skips_bad_lines:
-            raise ValueError(f'{problem}. To drop such lines and go on, set on_bad_lines="skip"') from None
+            advice = '. To drop such lines and go on, set on_bad_lines="skip"' if advises_skipping else ""
+            raise ValueError(problem + advice) from None
         count_dropped("bad_line")
         if self._logs_bad_line():
             from loguru import logger
@@ -155,7 +159,7 @@ class DocumentReader(FileReader):
         path = span.file.shown
         with self._open(span.file) as file, decompressed(file, path) as stream:
             rows = self._checked_rows(stream, path)
-            yield from batched(rows, Origin(path, "row"), DictRows, _size, self.batch_bytes)
+            yield from batched(rows, Origin(path, "row"), DictRows, value_size, self.batch_bytes)
 
     def _checked_rows(self, stream: IO[bytes], path: str) -> Iterator[tuple[int, dict[str, Any]]]:
         number = 1
@@ -188,11 +192,12 @@ def batched(
     yield from_store(store(list(held.values())), origin, held), size
 
 
-def _size(value: Any) -> int:
+def value_size(value: Any) -> int:
+    """About how many bytes a Python value holds."""
     if isinstance(value, str | bytes):
         return 8 + len(value)
     if isinstance(value, dict | list | tuple):
-        return 8 + sum(map(_size, value.values() if isinstance(value, dict) else value))
+        return 8 + sum(map(value_size, value.values() if isinstance(value, dict) else value))
     return int(getattr(value, "nbytes", 8))
 
 

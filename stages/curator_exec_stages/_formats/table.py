@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,13 +14,16 @@ import attrs
 from curator_exec import CompositeStage, PreviewInfo, ProcessingStage, RunInfo, SpecError
 from curator_exec.toolkit import checks
 from curator_exec_stages._base.options import refuse
+from curator_exec_stages._base.reading import value_size
 from curator_exec_stages._documents.batch import DocumentBatch, from_store
 from curator_exec_stages._documents.origin import InMemory
-from curator_exec_stages._documents.stores import ArrowRows
+from curator_exec_stages._documents.stores import ArrowRows, DictRows, Store
 from curator_exec_stages._formats.ray_dataset import Block, StoredDataset
 
 # Some rows: their typed columns, and the values of those columns that hold Python objects.
 Chunk = tuple[Any, dict[str, list[Any]]]
+# Where Hugging Face notes what Arrow's types do not say, such as the names of a label's classes.
+_FEATURES = b"huggingface"
 _KINDS = "a pandas, Polars or Arrow table, a Hugging Face dataset or a ray.data.Dataset"
 
 
@@ -28,7 +32,8 @@ class TableReader(CompositeStage):
 
     Args:
         table: A pandas, Polars or Arrow table, a Hugging Face dataset or a `ray.data.Dataset`. In a pipeline
-            file, the name of one or of a function that returns one, as "module:name".
+            file, the name of one or of a function that returns one, as "module:name". A pandas index becomes a
+            field, named "index" if it has no name, unless it is unnamed and holds integers.
         batch_rows: The most rows in a batch.
         batch_bytes: About the most data in a batch.
     """
@@ -44,7 +49,9 @@ class TableReader(CompositeStage):
 
     def decompose(self) -> Sequence[ProcessingStage[Any, Any]]:
         name = self.name or type(self).__name__
-        lister = _ListBlocks if _is(self._table, "ray.data", "Dataset") else _ListSlices
+        lister: type[_List] = _ListBlocks if _is(self._table, "ray.data", "Dataset") else _ListSlices
+        if _is(self._table, "datasets", "IterableDataset") and self._table.features is None:
+            lister = _ListRows
         return [lister(self, f"{name}.list"), _ReadSlices(self.params(), name)]
 
     def for_preview(self, preview: PreviewInfo) -> Self:
@@ -84,8 +91,7 @@ def _checked(table: Any) -> Any:
             f"TableReader: the dataset has the splits {', '.join(map(str, table))}: pass one, as in table['train']"
         )
     if _is(table, "pandas", "DataFrame"):
-        if named := [name for name in table.index.names if name is not None and name not in table.columns]:
-            table = table.reset_index(named)
+        table = _with_index_as_columns(table)
         table = table.set_axis(list(map(str, table.columns)), axis="columns")
         names = list(table.columns)
     elif _is(table, "ray.data", "Dataset") or _chunker(table):
@@ -108,6 +114,23 @@ def _checked(table: Any) -> Any:
     return table
 
 
+def _with_index_as_columns(frame: Any) -> Any:
+    """`frame` with its labels as columns. An unnamed index of integers only tells where the rows once stood."""
+    index = frame.index
+    if index.names == [None] and (index.inferred_type == "integer" or index.empty):
+        return frame
+    frame = frame.copy(deep=False)
+    for level, name in reversed(list(enumerate(index.names))):
+        labels = index.get_level_values(level)
+        if name is None:
+            name = "index" if index.nlevels == 1 else f"level_{level}"
+            while name in frame.columns:
+                name += "_"
+        if name not in frame.columns or frame[name].to_numpy().tolist() != labels.to_numpy().tolist():
+            frame.insert(0, name, labels, allow_duplicates=True)  # Refused later, as two columns of one name.
+    return frame
+
+
 def _chunker(table: Any) -> Callable[[int], Iterator[Chunk]] | None:
     """A function that reads `table` in chunks of at most a given number of rows, if it is of a known kind."""
     if _is(table, "pandas", "DataFrame"):
@@ -126,8 +149,12 @@ def _chunker(table: Any) -> Callable[[int], Iterator[Chunk]] | None:
     ):  # Arrow would skip the transform.
         return lambda rows: map(_from_lists, table.iter(rows))
     if _is(table, "datasets", "Dataset", "IterableDataset"):
-        return lambda rows: ((part, {}) for part in table.with_format("arrow").iter(rows))
+        return lambda rows: (_with_features(part, table) for part in table.with_format("arrow").iter(rows))
     return None
+
+
+def _with_features(part: Any, dataset: Any) -> Chunk:
+    return part.replace_schema_metadata(dataset.features.arrow_schema.metadata), {}
 
 
 def _as_table(record_batch: Any) -> Any:
@@ -170,7 +197,8 @@ def _within(chunk: Chunk, most_bytes: int) -> Iterator[Chunk]:
 def _to_bytes(table: Any) -> bytes:
     import pyarrow as pa
 
-    table, sink = table.replace_schema_metadata(), pa.BufferOutputStream()
+    features = (table.schema.metadata or {}).get(_FEATURES)
+    table, sink = table.replace_schema_metadata(features and {_FEATURES: features}), pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table.combine_chunks())
     return bytes(sink.getvalue())
@@ -189,6 +217,14 @@ class _Slice:
     start: int
     data: bytes = attrs.field(repr=False)
     objects: dict[str, list[Any]] = attrs.field(repr=False)
+
+
+@attrs.frozen
+class _Rows:
+    """The rows from number `start` on, of a stream that has no schema."""
+
+    start: int
+    rows: list[dict[str, Any]] = attrs.field(repr=False)
 
 
 class _Part(ProcessingStage[Any, Any]):
@@ -233,6 +269,29 @@ class _ListSlices(_List):
                     return
 
 
+class _ListRows(_List):
+    """For a streamed dataset without features. Arrow would take each batch's columns from its first row."""
+
+    def process(self, task: None) -> Iterator[_Rows]:
+        _refuse_input(task)
+        held: list[dict[str, Any]] = []
+        start = size = 0
+        for row in itertools.islice(self._table.with_format(None), self._most_rows):
+            held.append({name: _encoded(value) for name, value in row.items()})
+            size += value_size(held[-1])
+            if len(held) == self._params["batch_rows"] or size >= self._params["batch_bytes"]:
+                yield _Rows(start, held)
+                start, held, size = start + len(held), [], 0
+        if held:
+            yield _Rows(start, held)
+
+
+def _encoded(value: Any) -> Any:
+    """`value`, with a decoded picture as Hugging Face stores one."""
+    is_picture = _is(value, "PIL.Image", "Image")
+    return sys.modules["datasets"].Image().encode_example(value) if is_picture else value
+
+
 class _ListBlocks(_List):
     def __init__(self, reader: TableReader, name: str) -> None:
         super().__init__(reader, name)
@@ -250,7 +309,10 @@ class _ListBlocks(_List):
 
 
 class _ReadSlices(_Part):
-    def process(self, task: _Slice | Block) -> Iterator[DocumentBatch]:
+    def process(self, task: _Slice | _Rows | Block) -> Iterator[DocumentBatch]:
+        if isinstance(task, _Rows):
+            yield _numbered(DictRows(task.rows), task.start)
+            return
         if isinstance(task, _Slice):
             yield _batch((_from_bytes(task.data), task.objects), task.start)
             return
@@ -263,10 +325,14 @@ class _ReadSlices(_Part):
                 start += len(table)
 
 
+def _numbered(store: Store, start: int) -> DocumentBatch:
+    numbers = range(start + 1, start + len(store) + 1)
+    return from_store(store, InMemory("the table", "row"), numbers, f"table-{start:012d}")
+
+
 def _batch(chunk: Chunk, start: int) -> DocumentBatch:
     table, objects = chunk
-    numbers = range(start + 1, start + len(table) + 1)
-    batch = from_store(ArrowRows(table), InMemory("the table", "row"), numbers, f"table-{start:012d}")
+    batch = _numbered(ArrowRows(table), start)
     for name, values in objects.items():
         batch = batch.with_column(name, values)
     return batch

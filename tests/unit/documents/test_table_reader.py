@@ -83,6 +83,40 @@ def test_pandas_values_are_not_retyped():
     assert read(TableReader(table.iloc[:0])).outputs == []
 
 
+@pytest.mark.parametrize(
+    ("index", "fields"),
+    [
+        (pd.Index(["a", "b"]), {"index": "b"}),
+        (pd.Index([4, 9]), {}),
+        (pd.Index(["x", "y"], name="text"), {}),
+        (pd.MultiIndex.from_tuples([("a", 0), ("b", 1)], names=[None, "n"]), {"level_0": "b", "n": 1}),
+    ],
+)
+def test_a_pandas_index_of_labels_becomes_fields(index, fields):
+    table = pd.DataFrame({"text": ["x", "y"]}, index=index)
+    assert rows_of(read(TableReader(table)))[1] == {**fields, "text": "y"}
+    assert list(table.columns) == ["text"]
+
+
+@pytest.mark.slow
+def test_a_stream_of_uneven_rows_gives_them_as_they_are():
+    def rows():
+        yield from [{"a": None}, {"a": "x", "b": {"c": 1}}, {"a": 2, "b": {"d": 2}}]
+
+    stream = pytest.importorskip("datasets").IterableDataset.from_generator(rows)
+    result = read(TableReader(stream, batch_rows=2))
+    assert (list(map(len, result.outputs)), rows_of(result)) == ([2, 1], list(rows()))
+
+
+@pytest.mark.slow
+def test_hugging_face_features_are_kept():
+    datasets = pytest.importorskip("datasets")
+    table = hugging_face([{"label": 0}]).cast_column("label", datasets.ClassLabel(names=["bad", "good"]))
+    for source in (table, table.to_iterable_dataset()):
+        (batch,) = read(TableReader(source)).outputs
+        assert datasets.Features.from_arrow_schema(batch.to_arrow().schema) == table.features
+
+
 def test_a_frame_comes_back_as_it_went_in():
     table = frame().assign(at=pd.Timestamp("2020-01-02T03:04:05.123456789Z"), kind=pd.Categorical(["a"] * 7))
     back = DocumentBatch.concat(
@@ -120,6 +154,7 @@ def test_an_error_names_the_row():
         (ROWS, "DocumentBatch"),
         ("data/a.parquet", "ParquetReader"),
         (pd.Series([1]), "is a Series"),
+        (pd.DataFrame({"a": [1]}, index=pd.Index([2], name="a")), "two columns named 'a'"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "two columns named 'a'"),
     ],
 )
