@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import IO
 
 from curator_exec_stages._base.reading import MAX_LINE_BYTES
+from curator_exec_stages._formats.csv_records import Dialect
 
 # A CR at the end of the data read so far may yet turn out to be half of a CRLF.
 _LINE_END = rb"(?:\r?\n|\r(?!\Z))"
@@ -23,14 +24,17 @@ def _whole_records(delimiter: str, quote: str | None) -> re.Pattern[bytes]:
     return re.compile((rb"(?:(?:[^%(q)b\r\n]++|" + quoted + b"|" + stray + b")*+%(end)b)*+") % marks)
 
 
-def record_starts(
-    file: IO[bytes], step: int, delimiter: str, quote: str | None, skip_lines: int
-) -> Iterator[tuple[int, int]]:
+def record_starts(file: IO[bytes], step: int, dialect: Dialect) -> Iterator[tuple[int, int]]:
     """Offsets about `step` apart at which a record begins, each with the number of lines before it.
 
     They end at a record that is overlong or badly quoted, which the reader then reports or skips.
     """
-    records = _whole_records(delimiter, quote)
+    # In other encodings, a byte that looks like a quote or a line end may be part of a character.
+    is_simple = dialect.encoding.startswith(("utf-8", "ascii", "iso8859", "cp125"))
+    marks = dialect.delimiter + (dialect.quote or "")
+    if not (is_simple and marks.isascii()) or dialect.escape or dialect.is_spaced:
+        return
+    records, skip_lines = _whole_records(dialect.delimiter, dialect.quote), dialect.skip_lines
     pattern = re.compile(rb"(?:[^\r\n]*+%b){%d}" % (_LINE_END, skip_lines)) if skip_lines else records
     held = file.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8)
     offset, lines = file.tell() - len(held), 0

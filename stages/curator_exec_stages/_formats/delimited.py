@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import codecs
 import collections
+import contextlib
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import IO
 
 from curator_exec import count
@@ -21,6 +22,7 @@ from curator_exec_stages._documents import jsontext
 from curator_exec_stages._documents.origin import Origin
 from curator_exec_stages._documents.stores import JsonRows
 from curator_exec_stages._formats.csv_cuts import record_starts
+from curator_exec_stages._formats.csv_layout import find_dialect
 from curator_exec_stages._formats.csv_records import Dialect, Record, records
 
 _HEADER_BYTES = 64 << 10
@@ -33,14 +35,19 @@ _TABBED = with_compressed(".tsv", ".tab")
 class CsvReader(DocumentReader):
     """Reads CSV or TSV, plain or compressed, into `DocumentBatch` tasks. Every value is text.
 
+    Each file's delimiter is found from its header or its `sep=;` line. A title above the header, empty rows and
+    the header's repeats are passed over. Where a file could be read in two ways, the error names the argument to set.
+
     Args:
-        path: A file, a folder, a glob or a URL, or a list of them.
-        delimiter: By default a tab for `.tsv` and `.tab` files, and otherwise a comma.
-        quote: The character around values that hold a delimiter or a line break; None if there is none.
+        path: A file, a folder, a glob or a URL, or a list of them. A `key=value` subfolder adds a field.
+        delimiter: One character. By default it is a tab, a semicolon, a comma or `|`, as the header shows. If the
+            header has a space after each, such spaces are no part of the values.
+        quote: The character around values that hold a delimiter or a line break; None if there is none. "auto" is
+            the double quote, with an error where a quoted value seems to swallow whole rows.
         escape: The character that makes a quote or a delimiter after it ordinary text, usually a backslash.
-        encoding: The files' text encoding.
+        encoding: The encoding of the files that are not UTF-16 or UTF-32 and have no byte-order mark.
         columns: The fields' names, for files without a header.
-        skip_lines: How many lines come before the header.
+        skip_lines: How many lines to pass over at the top of each file.
         batch_bytes: About how much data makes one batch.
         files_per_task: How many small files may share a batch. By default they do only when there are many.
         on_bad_lines: For a record that does not fit the header: "error", or "skip" to count the drop `bad_line`.
@@ -55,7 +62,7 @@ class CsvReader(DocumentReader):
         path: Paths,
         *,
         delimiter: str | None = None,
-        quote: str | None = '"',
+        quote: str | None = "auto",
         escape: str | None = None,
         encoding: str = "utf-8",
         columns: Sequence[str] | None = None,
@@ -72,6 +79,9 @@ class CsvReader(DocumentReader):
             on_bad_lines=on_bad_lines,
             storage_options=storage_options,
         )
+        # Not a parameter: it only lifts a refusal.
+        self._doubts_quotes = quote == "auto"
+        quote = '"' if self._doubts_quotes else quote
         refuse(
             type(self).__name__,
             locals(),
@@ -89,24 +99,22 @@ class CsvReader(DocumentReader):
         self.columns = None if columns is None else tuple(columns)
         self.skip_lines = int(skip_lines)
 
-    def _dialect(self, path: str) -> Dialect:
-        delimiter = self.delimiter or ("\t" if path.lower().endswith(_TABBED) else ",")
-        return Dialect(delimiter, self.quote, self.escape, self.encoding, self.skip_lines)
-
-    def _can_split(self, file: InputFile) -> bool:
-        """In other encodings, a byte that looks like a quote or a line end may be part of a character."""
-        marks = self._dialect(file.path).delimiter + (self.quote or "")
-        simple = self.encoding.startswith(("utf-8", "ascii", "iso8859", "cp125"))
-        return simple and marks.isascii() and not self.escape and not is_compressed(file.path)
+    def _dialect(self, file: IO[bytes], path: str) -> Dialect:
+        """How `file` is written, by its first lines. It is left at its start."""
+        given = Dialect(
+            self.delimiter or "", self.quote, self.escape, self.encoding, self.skip_lines, self._doubts_quotes
+        )
+        usual = "\t" if path.lower().endswith(_TABBED) else ","
+        with decompressed(file, path) as stream:
+            dialect = find_dialect(stream, path, given, usual=usual, columns=len(self.columns or ()))
+        file.seek(0)
+        return dialect
 
     def _spans(self, file: InputFile) -> Iterator[Span]:
         start, lines = 0, 0
-        if file.size > self.batch_bytes and self._can_split(file):
-            delimiter = self._dialect(file.path).delimiter
+        if file.size > self.batch_bytes and not is_compressed(file.path):
             with self._open(file) as opened:
-                for end, total in record_starts(
-                    opened, self.batch_bytes, delimiter, self.quote, self.skip_lines
-                ):
+                for end, total in record_starts(opened, self.batch_bytes, self._dialect(opened, file.shown)):
                     if end < file.size:
                         yield Span(file, start, end, lines)
                         start, lines = end, total
@@ -121,59 +129,84 @@ class CsvReader(DocumentReader):
     def _rows(self, span: Span) -> Iterator[tuple[int, bytes]]:
         path = span.file.shown
         is_whole = not span.start and span.end is None
-        read_ahead = None if is_whole else REQUEST_BYTES if span.end is None else _HEADER_BYTES
-        with self._open(span.file, read_ahead) as file:
+        with self._open(span.file, None if is_whole else _HEADER_BYTES) as file:
+            dialect = self._dialect(file, path)
+            with contextlib.closing(_records(file, path, dialect, 0)) as found:
+                header = Record(0, list(self.columns)) if self.columns else _header(found, path)
+                if is_whole:
+                    yield from self._named(found, header, path)
+                    return
+        with self._open(span.file, REQUEST_BYTES if span.end is None else _HEADER_BYTES) as file:
             file.seek(span.start)
             part = file if span.end is None else io.BytesIO(file.read(span.end - span.start))
-            found = self._records(part, path, span.lines_before)
-            if self.columns:
-                header_line, names = 0, list(self.columns)
-            elif span.start:
-                with self._open(span.file, _HEADER_BYTES) as top:
-                    header_line, names = self._header(self._records(top, path, 0), path)
+            if span.start and dialect.encoding == "utf-8-sig":  # Only the file's start has the mark.
+                dialect = dialect._replace(encoding="utf-8")
+            yield from self._named(_records(part, path, dialect, span.lines_before), header, path)
+
+    def _named(self, found: Iterator[Record], header: Record, path: str) -> Iterator[tuple[int, bytes]]:
+        """Each record below `header` as a JSON object, with its line."""
+        names = header.cells
+        known = set(names) if header.line else set()
+        least = max((at + 1 for at, name in enumerate(names) if name), default=0)
+        for number, cells, problem, needs_setting in found:
+            if number <= header.line:
+                continue
+            if problem:
+                self._bad_line(f"{path}, line {number}: {problem}", advises_skipping=not needs_setting)
+            elif _is_padding(cells) or (len(names) > 1 and _is_spaces(cells)):
+                count("empty_rows_skipped")
+            elif _name(cells[0]) in known and _repeats_header(cells, names, f"{path}, line {number}"):
+                count("repeated_headers_skipped")
+            # Some exporters end each row, or only the header, with a delimiter.
+            elif len(cells) < least or any(cells[len(names) :]):
+                self.bad_line(f"{path}, line {number}: {_misfit(cells, header)}")
             else:
-                header_line, names = self._header(found, path)
-            least = max((at + 1 for at, name in enumerate(names) if name), default=0)
-            for number, cells, problem in found:
-                if number <= header_line:
-                    continue
-                if not problem and (_is_padding(cells) or (len(names) > 1 and _is_spaces(cells))):
-                    count("empty_rows_skipped")
-                # Some exporters end each row, or only the header, with a delimiter.
-                elif problem or len(cells) < least or any(cells[len(names) :]):
-                    self.bad_line(f"{path}, line {number}: {problem or _misfit(cells, names)}")
-                else:
-                    row = dict(zip(names, cells, strict=False))
-                    if "" in row:
-                        _name_unnamed(row, names, cells, f"{path}, line {header_line}")
-                    yield number, jsontext.encode(row)
+                row = dict(zip(names, cells, strict=False))
+                if "" in row:
+                    _name_unnamed(row, names, cells, f"{path}, line {header.line}")
+                yield number, jsontext.encode(row)
 
-    def _records(self, file: IO[bytes], path: str, lines_before: int) -> Iterator[Record]:
-        with decompressed(file, path) as stream:
-            yield from records(stream, path, self._dialect(path), lines_before)
 
-    def _header(self, found: Iterator[Record], path: str) -> tuple[int, list[str]]:
-        """The header's line and its names. A fault in it is an error even where bad lines are skipped."""
-        filled = (record for record in found if record.problem or "".join(record.cells).strip())
-        number, cells, problem = next(filled, (0, [], ""))
-        where, names = f"{path}, line {number}", [cell.strip() for cell in cells]
-        if problem:
-            raise ValueError(f"{where}: {problem}")
-        if "\0" in "".join(names):
-            raise ValueError(f'{where}: the header holds NUL characters: set encoding, to "utf-16-le" say')
-        if self.delimiter is None and len(names) == 1:
-            for other in ";\t|,":
-                if other in names[0]:
-                    raise ValueError(
-                        f"{where}: the header is one column, {names[0][:80]!r}: set delimiter={other!r} if "
-                        "that separates the values, and skip_lines if lines come before the header"
-                    )
-        if repeated := [name for name, uses in collections.Counter(names).items() if name and uses > 1]:
-            raise ValueError(
-                f"{where}: the header repeats {some(map(repr, repeated))}: name the fields with "
-                "columns=[...] and pass over the header with skip_lines"
-            )
-        return number, names
+def _records(file: IO[bytes], path: str, dialect: Dialect, lines_before: int) -> Generator[Record]:
+    with decompressed(file, path) as stream:
+        yield from records(stream, path, dialect, lines_before)
+
+
+def _header(found: Iterator[Record], path: str) -> Record:
+    """The record of names. A fault in it is an error even where bad lines are skipped."""
+    filled = (record for record in found if record.problem or "".join(record.cells).strip())
+    header = next(filled, Record(0, []))
+    where, names = f"{path}, line {header.line}", list(map(_name, header.cells))
+    if header.problem:
+        raise ValueError(f"{where}: {header.problem}")
+    if "\0" in "".join(names):
+        raise ValueError(f'{where}: the header holds NUL characters: set encoding, to "utf-16-le" say')
+    if repeated := [name for name, uses in collections.Counter(names).items() if name and uses > 1]:
+        raise ValueError(
+            f"{where}: the header repeats {some(map(repr, repeated))}: name the fields with "
+            "columns=[...] and pass over the header with skip_lines"
+        )
+    return Record(header.line, names)
+
+
+def _name(cell: str) -> str:
+    """A cell as a column's name. Where files were joined, a later header may follow a byte-order mark."""
+    return cell[1:].strip().strip('"') if cell.startswith("\ufeff") else cell.strip()
+
+
+def _repeats_header(cells: list[str], names: list[str], where: str) -> bool:
+    """Whether `cells` are the header again. Raises if they may be a row, or head other columns."""
+    again, named = [name for name in map(_name, cells) if name], [name for name in names if name]
+    if sorted(again) != sorted(named):
+        return False
+    if again != named:
+        raise ValueError(f"{where}: a second header names the columns in another order: split the file here")
+    if len(named) == 1:
+        raise ValueError(
+            f"{where} equals the header. Remove it if it is a second header. If it is a row, name the field with "
+            "columns=[...] and pass over the header with skip_lines"
+        )
+    return True
 
 
 def _is_codec(name: str) -> bool:
@@ -184,10 +217,10 @@ def _is_codec(name: str) -> bool:
     return True
 
 
-def _misfit(cells: list[str], names: list[str]) -> str:
-    return (
-        f"{len(cells)} values for {len(names)} columns ({some(map(repr, names))}). Check its quotes and the "
-        "delimiter; if lines come before the header, set skip_lines"
+def _misfit(cells: list[str], header: Record) -> str:
+    problem = f"{len(cells)} values for {len(header.cells)} columns. Check its quotes and the delimiter"
+    return problem + (
+        f"; if line {header.line} is a title above the header, set skip_lines" * bool(header.line)
     )
 
 
@@ -195,7 +228,7 @@ def _name_unnamed(row: dict[str, str], names: list[str], cells: list[str], heade
     """Spreadsheets pad with columns that have no name. Only those of their values that are not empty stay."""
     if any(cells[1:]) and not any(names[1:]):
         raise ValueError(
-            f"{header}: only the first of {len(names)} columns has a name: if {names[0][:80]!r} is a title "
+            f"{header}: only the first of {len(names)} columns has a name: if this is a title "
             "above the header, set skip_lines"
         )
     del row[""]

@@ -63,13 +63,12 @@ def row_problem(line: bytes) -> str:
     except json.JSONDecodeError as error:
         if b"\0" in line[:2]:
             return "it starts with NUL bytes, so the file is damaged"
-        shown = error.doc[max(error.pos - 30, 0) : error.pos + 30]
         return (
-            f"malformed JSON at character {error.pos + 1} ({error.msg}), near {shown!r}. "
+            f"malformed JSON at character {error.pos + 1} ({error.msg}). "
             "Each line must be one whole JSON object, and end in LF or CRLF"
         )
     except ValueError as error:
         return str(error)
     if isinstance(value, dict):
         return ""
-    return f"each line must be one JSON object, not an array or a bare value: {line.decode()[:40]!r}"
+    return "each line must be one JSON object, not an array or a bare value"

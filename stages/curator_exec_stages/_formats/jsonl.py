@@ -28,6 +28,7 @@ from curator_exec_stages._documents.origin import Origin, count_lines
 from curator_exec_stages._documents.stores import JsonRows
 from curator_exec_stages._formats.json_items import has_items, json_items
 from curator_exec_stages._formats.json_rows import plain_rows, row_problem
+from curator_exec_stages._formats.signatures import refuse_binary
 
 # Lines are checked in several passes, so a block is kept small enough for the processor's cache.
 _BLOCK_BYTES = 128 << 10
@@ -173,12 +174,7 @@ def _refuse_other_formats(start: bytes, path: str) -> None:
     """With `on_bad_lines="skip"`, such a file would otherwise be dropped line by line."""
     if _WIDE.match(start):
         raise ValueError(f"{path}, line 1: the file is UTF-16 or UTF-32: save it as UTF-8")
-    if start.startswith(compression.MAGICS):
-        raise ValueError(
-            f"{path}, line 1: it is compressed, not UTF-8 text: give it the extension that says so"
-        )
-    if start.startswith(b"PAR1"):
-        raise ValueError(f"{path}, line 1: it is a Parquet file, not UTF-8 text: use ParquetReader")
+    refuse_binary(start, path)
     if path.lower().endswith(_LINES) and _NOT_LINES.match(start):
         raise ValueError(
             f"{path}, line 1: it is an array or indented JSON, not one JSON object on each line: name it .json"

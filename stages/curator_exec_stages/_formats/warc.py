@@ -109,7 +109,7 @@ def _pages(file: IO[bytes], path: str) -> Iterator[tuple[int, dict[str, Any]]]:
             for record in records:
                 header = record.rec_headers.get_header
                 if not (header("Content-Length") or "").isdigit():
-                    raise ArchiveLoadFailed("it has no Content-Length")
+                    raise _DamagedError("it has no Content-Length")
                 try:
                     body = _body(record, records.loader)
                 except UnusableBodyError as reason:
@@ -118,17 +118,23 @@ def _pages(file: IO[bytes], path: str) -> Iterator[tuple[int, dict[str, Any]]]:
                 while record.raw_stream.read(1 << 20):
                     pass
                 if record.raw_stream.limit:  # warcio takes an early end for the end of the record.
-                    raise ArchiveLoadFailed("the file is cut short")
+                    raise _DamagedError("the file is cut short")
                 records.read_to_end()
                 if records.err_count:
-                    raise ArchiveLoadFailed("it is longer than its Content-Length")
+                    raise _DamagedError("it is longer than its Content-Length")
                 if body is not None:
                     values = (body, header("WARC-Target-URI"), header("WARC-Date"), header("WARC-Record-ID"))
                     yield number, dict(zip(FIELDS, values, strict=True))
                 number += 1
             source.check_end()
-        except (ArchiveLoadFailed, StatusAndHeadersParserException) as error:
-            raise ValueError(f"{path}, record {number} cannot be read as WARC: {str(error)[:200]}") from None
+        except (_DamagedError, ArchiveLoadFailed, StatusAndHeadersParserException) as error:
+            # warcio's own messages quote the file.
+            cause = error if isinstance(error, _DamagedError) else "it does not start with a WARC header"
+            raise ValueError(f"{path}, record {number} cannot be read as WARC: {cause}") from None
+
+
+class _DamagedError(Exception):
+    """A record that cannot be read, and why."""
 
 
 class _Source:
@@ -156,8 +162,6 @@ class _Source:
 def _body(record: Any, loader: Any) -> _Body | None:
     import email.message
 
-    from warcio.exceptions import ArchiveLoadFailed
-
     if record.rec_type not in ("response", "resource", "conversion"):
         count("other_records")
         return None
@@ -166,7 +170,7 @@ def _body(record: Any, loader: Any) -> _Body | None:
     try:
         http = loader.load_http_headers(record.rec_type, uri, record.raw_stream, record.length)
     except EOFError:
-        raise ArchiveLoadFailed("the file is cut short") from None
+        raise _DamagedError("the file is cut short") from None
     if http is not None and not http.get_statuscode().startswith("2"):
         raise UnusableBodyError("http_status")
     declared = email.message.Message()

@@ -15,39 +15,85 @@ ROWS = [
 ]
 
 
+SEMICOLONS = CLEAN.replace(",", ";").replace("é;", "é,")
+TABS = CLEAN.replace(",", "\t").replace("é\t", "é,")
+BODY = CLEAN.partition("\n")[2]
+AS_SAVED = {
+    "clean.csv": CLEAN,
+    "mark.csv": '\ufeff"zip"' + CLEAN[3:].rstrip(),
+    "empty-rows.csv": "\n \n,,\n" + CLEAN + ",,\n  \n\n",
+    "padded.csv": 'zip, text ,date,,\r\n00123,"café, ""b""\nc",2020-01-02,,\r\n1e3,,NA,,\r\n',
+    "spaced.csv": 'zip, text, date\n00123, "café, ""b""\nc", 2020-01-02\n1e3, , NA\n',
+    "packed.csv.gz": gzip.compress(SEMICOLONS.encode("utf-16"), mtime=0),
+    "tabs.tsv": TABS,
+    "tabs.csv": TABS,
+    "commas.tsv": CLEAN,
+    "semicolons.csv": SEMICOLONS,
+    "sep.csv": "\ufeffsep=:\r\n" + SEMICOLONS.replace(";", ":"),
+    "utf-16.csv": TABS.encode("utf-16"),
+    "utf-16-without-mark.csv": CLEAN.encode("utf-16-be"),
+    "title.csv": "Ferry survey\n" + CLEAN,
+    "padded-title.csv": "Survey;;\n;;\n" + SEMICOLONS,
+    "comments.csv": "# Exported: 2024-05-01 10:00\n# Source: the pier\n" + CLEAN,
+    "joined.csv": CLEAN.replace("1e3", '\ufeff"zip",text,date\n1e3'),
+}
+
+
+@pytest.mark.parametrize("name", AS_SAVED)
+def test_a_file_as_people_save_it_gives_the_rows_of_a_clean_one(batches, put, name):
+    put(f"in/{name}", AS_SAVED[name])
+    for batch_bytes in (3, 1 << 20):
+        assert [row for batch in batches(CsvReader("in", batch_bytes=batch_bytes)) for row in batch] == ROWS
+
+
 @pytest.mark.parametrize(
-    ("name", "content", "options"),
+    ("content", "options"),
     [
-        ("a.csv", CLEAN, {}),
-        ("a.csv", '\ufeff"zip"' + CLEAN[3:].rstrip(), {}),
-        ("a.csv", "\n \n,,\n" + CLEAN + ",,\n  \n\n", {}),
-        ("a.csv", 'zip, text ,date,,\r\n00123,"café, ""b""\nc",2020-01-02,,\r\n1e3,,NA,,\r\n', {}),
-        ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0), {}),
-        ("a.tsv", CLEAN.replace(",", "\t").replace("é\t", "é,"), {}),
-        ("a.csv", CLEAN.replace(",", ";").replace("é;", "é,"), {"delimiter": ";"}),
-        ("a.csv", CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
-        ("a.csv", CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
-        ("a.csv", '"A title\nwith one quote\n' + CLEAN, {"skip_lines": 2}),
-        ("a.csv", CLEAN.partition("\n")[2], {"columns": ["zip", "text", "date"]}),
+        (SEMICOLONS.replace(";", ":"), {"delimiter": ":"}),
+        (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+        (CLEAN.encode("utf-8-sig"), {"encoding": "cp1252"}),
+        ('"A title\nwith one quote\n' + CLEAN, {"skip_lines": 2}),
+        (BODY, {"columns": ["zip", "text", "date"]}),
+        (SEMICOLONS, {"columns": ["zip", "text", "date"], "skip_lines": 1}),
     ],
-    ids=[
-        "clean",
-        "bom",
-        "empty-rows",
-        "padded",
-        "gzip",
-        "tsv",
-        "semicolons",
-        "cp1252",
-        "utf-16",
-        "title",
-        "headless",
-    ],
+    ids=range(6),
 )
-@pytest.mark.parametrize("batch_bytes", [3, 1 << 20])
-def test_every_value_is_the_text_in_the_file(read, put, name, content, options, batch_bytes):
-    put(f"in/{name}", content)
-    assert read(CsvReader("in", batch_bytes=batch_bytes, **options)) == ROWS
+def test_arguments_describe_what_a_file_does_not_show(batches, put, content, options):
+    for batch_bytes in (3, 1 << 20):
+        found = batches(CsvReader(put("a.csv", content), batch_bytes=batch_bytes, **options))
+        assert [row for batch in found for row in batch] == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "values"),
+    [
+        ("review text\n\nLate; cold\nOn time again\n", {}, [["Late; cold"], ["On time again"]]),
+        ("a;b;c\nd\n", {"columns": ["text"]}, [["a;b;c"], ["d"]]),
+        ("id,a;b,c\n1,x;y;z,w\n", {}, [["1", "x;y;z", "w"]]),
+        ("name;kg, net\nann;1,5\n", {}, [["ann", "1,5"]]),
+        ("name,city\n\nann,paris\nbo,rome\n", {}, [["ann", "paris"], ["bo", "rome"]]),
+        ("country,2020\nMali,n/a\nPeru,5\n", {}, [["Mali", "n/a"], ["Peru", "5"]]),
+        ('n,text\n1,"It cost\n1,000 in all"\n', {}, [["1", "It cost\n1,000 in all"]]),
+        ('n\ttext\n1\t"a\nb\tc"\n', {"quote": '"'}, [["1", "a\nb\tc"]]),
+    ],
+    ids=range(8),
+)
+def test_rows_are_not_taken_for_a_title_a_header_or_another_dialect(batches, put, content, options, values):
+    (batch,) = batches(CsvReader(put("a.csv", content), **options))
+    assert [list(row.values()) for row in batch] == values
+
+
+def test_any_table_that_the_csv_module_writes_is_read_without_arguments(batches, put):
+    rng = random.Random(0)
+    words = ["ferry", "a;b", "1,5", "x|y", "tab\tbed", 'say "hi"', "it's", "two\n\nlines", " é ", "7"]
+    for _ in range(60):
+        names = rng.sample(["id", "text", "first name", "l'année", "price (€)"], rng.randint(2, 5))
+        rows = [[" ".join(rng.choices(words, k=3)) for _ in names] for _ in range(rng.randint(1, 5))]
+        text = io.StringIO()
+        writer = csv.writer(text, delimiter=rng.choice(",;\t|"), quoting=rng.choice([0, csv.QUOTE_ALL]))
+        writer.writerows([names, *rows])
+        (batch,) = batches(CsvReader(put("a.csv", text.getvalue().encode(rng.choice(["utf-8", "utf-16"])))))
+        assert batch.to_pylist() == [dict(zip(names, row, strict=True)) for row in rows]
 
 
 @pytest.mark.parametrize(
@@ -55,20 +101,26 @@ def test_every_value_is_the_text_in_the_file(read, put, name, content, options, 
     [
         (CLEAN + "1,2\n", "line 5: 2 values for 3 columns"),
         (CLEAN + '1,"open,3\n4,5,6\n', "line 5: .*quote that is not closed"),
-        (CLEAN.encode("cp1252"), "line 2: the text is not utf-8: set encoding"),
-        (CLEAN.encode("utf-16"), "line 1: .*set encoding"),
-        ("a,b\n1,2\n".encode("utf-16-le"), "line 1: .*set encoding"),
-        ("a;b\n1;2\n", "line 1: .*set delimiter=';'"),
-        ("A title\n" + CLEAN, "line 2: .*skip_lines"),
-        ("A title,,\n" + CLEAN, "line 1: .*skip_lines"),
+        (CLEAN.encode("cp1252"), "line 2: the text is not utf-8: set encoding.*cp1252(?!.*on_bad_lines)"),
+        ("review text\nLate, cold\nDry, warm\n", "line 2: 2 values for 1 columns"),
+        ("Survey,2024-05-01\n,\nname,text\nann,hi\n", "line 1 looks like a title"),
+        ("Exported by,Ann\n,\nid,text\n1,hi\n", "line 1 looks like a title"),
+        ("Who,,Scores\nname,city,n\nann,paris,1\n", "line 1 looks like a title"),
+        ("A title,,\ncountry,2020,2021\nMali,1,2\n", "line 1: .*title above the header"),
         ("a,a\n1,2\n", "line 1: the header repeats 'a'"),
+        ("a,b\n1,2\nb,a\n3,4\n", "line 3: a second header names the columns in another order"),
+        ("word\nferry\nword\n", "line 3 equals the header"),
+        ('id\ttext\na\t"Late\nb\tOn time\nc\tThe step is 12"\n', "line 2: a quote joins .* the next 2"),
+        ('id,text\n1,"Late\n2,The step is 12"\n', "line 2: a quote joins .* the next 1"),
+        (b"PK\x03\x04" + bytes(26) + b"[Content_Types].xml", "line 1: it is a spreadsheet's workbook"),
+        (gzip.compress(b"a,b\n", mtime=0), "line 1: it is compressed"),
     ],
-    ids=range(9),
+    ids=range(15),
 )
-@pytest.mark.parametrize("batch_bytes", [3, 1 << 20])
-def test_a_fault_names_line_and_cause(read, put, content, message, batch_bytes):
-    with pytest.raises(StageError, match=rf"a\.csv, {message}"):
-        read(CsvReader(put("a.csv", content), batch_bytes=batch_bytes))
+def test_a_fault_names_line_and_cause(batches, put, content, message):
+    for batch_bytes in (3, 1 << 20):
+        with pytest.raises(ValueError, match=rf"a\.csv, {message}"):
+            batches(CsvReader(put("a.csv", content), batch_bytes=batch_bytes))
 
 
 def test_quotes_can_be_plain_text(read, put):
