@@ -17,32 +17,26 @@ import attrs
 from curator_exec._authoring.context import RunInfo
 from curator_exec._driver import hooks
 from curator_exec._driver.changes import Description, changes, describe_pipeline, phase_to_redo
-from curator_exec._driver.failures import FailurePolicy
+from curator_exec._driver.engine import Connection
 from curator_exec._driver.inputs import InputReader, Inputs
 from curator_exec._driver.interrupts import interruptible, orderly_sigterm
 from curator_exec._driver.options import RunOptions
 from curator_exec._driver.outputs import Batch, in_input_order, opened
-from curator_exec._driver.phase import Outputs, Phase, RunContext
+from curator_exec._driver.phase import Outputs
 from curator_exec._driver.sources import Claims, SourceTracker
 from curator_exec._driver.stats import StatsCollector, new_result
 from curator_exec._model.errors import UnsupportedError
 from curator_exec._model.paths import PathUse
-from curator_exec._planning.engine import Engine, Notice, PhaseOptions
-from curator_exec._planning.fit import check_fit, fit_notes
+from curator_exec._planning.engine import Notice
 from curator_exec._planning.paths import own_paths
-from curator_exec._planning.plan import Plan
-from curator_exec._planning.registry import find_backend, refuse_unsupported
+from curator_exec._planning.registry import find_backend
 from curator_exec._reporting.observer import Observer
 from curator_exec._reporting.result import RunResult
-from curator_exec._scheduler.engine import ScheduledEngine
 from curator_exec._spec.spec import BarrierSpec, PhaseSpec, PipelineSpec
 from curator_exec._util.identity import source_key
 from curator_exec._util.scratch import scratch_folder
 from curator_exec._worker.codec import dumps
 from curator_exec._worker.ids import Ids
-from curator_exec._worker.messages import Assignment
-from curator_exec._worker.shipping import LocalCode
-from curator_exec._worker.step_runner import StepRunner
 
 if TYPE_CHECKING:
     from curator_exec._driver.checkpoint import Checkpoint
@@ -114,9 +108,10 @@ class Run:
             if inputs.is_empty():
                 return
 
-        engine = self._open_engine(stack)
+        connection = Connection(self._backend, spec, options, self._stats, self._watch or (lambda: None))
+        stack.callback(connection.close)
         stack.enter_context(orderly_sigterm())
-        plan = self._check(engine)
+        connection.check()
         run = RunInfo(
             run_id=self.result.run_id,
             stage="",
@@ -129,16 +124,12 @@ class Run:
         )
         with interruptible():
             hooks.before_run(spec, run, self._checkpoint)
-        code = LocalCode(os.getcwd(), {}) if self._backend.single_process else LocalCode.gather()
-        assignments = hooks.assignments(spec, run.run_id, options, code)
-        engine.prepare(plan, assignments)
-        policy, watch = FailurePolicy(spec, self._stats), self._watch or (lambda: None)
-        context = RunContext(engine=engine, plan=plan, stats=self._stats, policy=policy, watch=watch)
+        connection.prepare(run.run_id)
 
         # A stream that is still open when the program ends must stop before the engine's own clean-up.
         atexit.register(stack.close)
         try:
-            yield from self._phases(context, assignments, inputs, stack)
+            yield from self._phases(connection, inputs, stack)
         finally:
             atexit.unregister(stack.close)
 
@@ -175,34 +166,9 @@ class Run:
             )
             self._stats.notice(Notice(f"{'; '.join(change.text for change in found)}: {then}"))
 
-    def _open_engine(self, stack: contextlib.ExitStack) -> Engine:
-        engine = self._backend.open(self._spec, self._options.address, self._options.verbose)
-        if not isinstance(engine, Engine):
-            engine = ScheduledEngine(engine, single_process=self._backend.single_process)
-        stack.callback(engine.close)
-        engine.echo = self._stats.observer.relay
-        return engine
-
-    def _check(self, engine: Engine) -> Plan:
-        spec, cluster, notice = self._spec, engine.cluster(), self._stats.notice
-        plan = self._backend.translate(spec, cluster)
-        refuse_unsupported(self._backend, plan, spec, cluster)
-        if not self._backend.single_process:
-            check_fit(spec, cluster)
-            for step, text in fit_notes(spec, cluster):
-                notice(Notice(f"stage {step.name!r} {text}"), aloud=bool(step.settings.sizing))
-        if plan.reason:
-            notice(Notice(f"scheduled by {plan.scheduler}: {plan.reason}"), aloud=False)
-        for step, planned in zip(spec.steps, plan.steps, strict=True):
-            for note in planned.notes:
-                if note.kind == "approximate":
-                    notice(Notice(f"stage {step.name!r}, {note.setting}: {note.text}"))
-        return plan
-
     def _phases(
         self,
-        context: RunContext,
-        assignments: Sequence[Assignment],
+        connection: Connection,
         inputs: Inputs | None,
         stack: contextlib.ExitStack,
     ) -> Iterator[Batch]:
@@ -218,13 +184,13 @@ class Run:
                 if number:
                     inputs = Inputs(tasks, next(s for s in (*phase.steps, phase.barrier) if s).name)
                 reader = InputReader(inputs, sources, suffixes)
-                outputs = self._outputs(context, phase, assignments, reader, sources)
+                outputs = self._outputs(connection, phase, reader, sources)
                 try:
                     for ids, items in stack.enter_context(contextlib.closing(outputs)):
                         if phase.barrier:
                             sources.gather(ids, items)
                         else:
-                            yield opened(ids, items, self._spec.stages[-1].name, context.policy, sources)
+                            yield opened(ids, items, self._spec.stages[-1].name, connection.policy, sources)
                 finally:
                     if not number:
                         self._stats.skipped(sources.skipped)
@@ -241,29 +207,14 @@ class Run:
 
     def _outputs(
         self,
-        context: RunContext,
+        connection: Connection,
         phase: PhaseSpec,
-        assignments: Sequence[Assignment],
         reader: InputReader,
         sources: SourceTracker,
     ) -> Generator[Outputs, None, None]:
         if phase.steps:
-            runners = [
-                StepRunner(
-                    assignment=assignments[step.index],
-                    position=position,
-                    batch_sizes=tuple(each.batch_size for each in phase.steps),
-                    keep_outputs=self._options.collect or phase.barrier is not None,
-                )
-                for position, step in enumerate(phase.steps)
-            ]
-            options = PhaseOptions(
-                spec=phase,
-                resumed=bool(self._checkpoint and self._checkpoint.holds_work),
-                startup_timeout_s=self._options.startup_timeout_s,
-                grace_s=self._options.grace_s,
-            )
-            yield from Phase(context, options, runners, reader, sources).run()
+            resumed = bool(self._checkpoint and self._checkpoint.holds_work)
+            yield from connection.run_phase(phase, reader, sources, resumed=resumed)
         while not reader.exhausted:  # A barrier with no stage before it gets the inputs as they are.
             if (bundle := reader.draw(10_000)) and bundle.ids[0]:
                 yield bundle.ids, bundle.payload.items

@@ -41,6 +41,29 @@ def visible(task_id: Sequence[int], branch: Markers = ()) -> tuple[int, ...]:
     return tuple(n % MOST_BRANCHES if n < 0 else n for n in task_id if n not in branch)
 
 
+Source = int | tuple[int, ...]
+"""Names the source that a task descends from: by its position, or inside a branch by its whole id."""
+
+
+def source_of(task_id: Sequence[int]) -> Source | None:
+    """The source of a task. None for the calls that find the sources, whose ids hold only markers."""
+    for at, number in enumerate(task_id):
+        if number >= 0:
+            return tuple(task_id[: at + 1]) if at else number
+    return None
+
+
+def in_branch(identity: str, source_id: Sequence[int]) -> str:
+    """A source's identity, which tells it from an equal source that another branch has found."""
+    return "".join(f"{number}/" for number in source_id[:-1]) + identity
+
+
+def without_source(task_id: Sequence[int]) -> tuple[int, ...]:
+    """An id less its source's position, which shifts when other sources are added."""
+    at = next((at for at, number in enumerate(task_id) if number >= 0), len(task_id))
+    return (*task_id[:at], *task_id[at + 1 :])
+
+
 def apart(first: Markers, second: Markers) -> bool:
     """Whether no task can pass both places, as they lie in different branches of one fork."""
     return any(a != b and _fork(a) == _fork(b) for a, b in zip(first, second, strict=False))
@@ -55,7 +78,7 @@ def around_barrier(
     """
     forks = set(map(_fork, branch))
     routed = [
-        *((tuple(task_id[task_id[0] >= 0 :]), task) for task_id, task in others),
+        *((without_source(task_id), task) for task_id, task in others),
         *((branch, t) for t in outputs),
     ]
     return sorted(routed, key=lambda item: [n for n in item[0] if _fork(n) in forks])
