@@ -56,4 +56,6 @@ def _canonical(value: Any) -> Any:
         return {str(name): _canonical(member) for name, member in value.items()}
     if is_list(value):
         return [_canonical(item) for item in value]
+    if getattr(getattr(value, "dtype", None), "kind", None) == "f":  # JSON would turn NumPy's NaN into null.
+        return _canonical(float(value))
     return _canonical(jsontext.decode(jsontext.encode(value)))  # Times, bytes, decimals and NumPy's scalars.

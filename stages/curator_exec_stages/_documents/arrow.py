@@ -1,8 +1,7 @@
-"""Python values to Arrow without retyping any, and Arrow to values that JSON can hold."""
+"""Python values to Arrow without retyping any, and Arrow to Python values."""
 
 from __future__ import annotations
 
-import contextlib
 import datetime
 import decimal
 import itertools
@@ -13,7 +12,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from curator_exec_stages._documents.edits import REMOVE, Edit, edited_value
+from curator_exec_stages._documents import jsontext
+from curator_exec_stages._documents.features import features_of, with_features
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _KINDS: tuple[tuple[Any, str], ...] = (
@@ -82,7 +82,8 @@ def _check_one_kind(values: Sequence[Any], path: str, depth: int = 0, size: int 
             _check_one_kind(column, f"{path}.{key}", depth + 1, size or len(values))
 
 
-def _array(values: Sequence[Any], field: str) -> Any:
+def inferred_array(values: Sequence[Any], field: str) -> Any:
+    """`values` as an array of the type that they suggest. Raises one of `REFUSALS` if there is none."""
     _check_one_kind(values, field)
     try:
         return pa.array(values)
@@ -95,7 +96,7 @@ def _array(values: Sequence[Any], field: str) -> Any:
 def to_array(values: Sequence[Any], field: str, locate: Callable[[int], str]) -> Any:
     """`values` as one Arrow array, or a ValueError that names the first row which does not fit."""
     try:
-        return _array(values, field)
+        return inferred_array(values, field)
     except _TooWide as wide:
         raise ValueError(f"from {locate(0)}: field {wide}. {CAST_HINT.format(field)}") from None
     except REFUSALS as whole:
@@ -104,7 +105,7 @@ def to_array(values: Sequence[Any], field: str, locate: Callable[[int], str]) ->
     while bad - good > 1:
         middle = (good + bad) // 2
         try:
-            _array(values[:middle], field)
+            inferred_array(values[:middle], field)
             good = middle
         except REFUSALS as part:
             bad, error = middle, part
@@ -116,6 +117,12 @@ def to_array(values: Sequence[Any], field: str, locate: Callable[[int], str]) ->
 
 def table_of(rows: Sequence[Mapping[Any, Any]], locate: Callable[[int], str]) -> Any:
     """`rows` as a table, or a ValueError that names the first row which does not fit."""
+    fields = column_names(rows, locate)
+    return pa.table({field: to_array([row.get(field) for row in rows], field, locate) for field in fields})
+
+
+def column_names(rows: Sequence[Mapping[Any, Any]], locate: Callable[[int], str]) -> list[str]:
+    """The fields of `rows`, or a ValueError if they cannot be the columns of a table."""
     fields = dict.fromkeys(itertools.chain.from_iterable(rows))
     for field in fields:
         if not isinstance(field, str) or _SURROGATE.search(field):
@@ -127,7 +134,7 @@ def table_of(rows: Sequence[Mapping[Any, Any]], locate: Callable[[int], str]) ->
         raise ValueError(
             f"from {locate(0)}: {wide}. Keep the fields that you need with select, or use JSONL"
         ) from None
-    return pa.table({field: to_array([row.get(field) for row in rows], field, locate) for field in fields})
+    return list(fields)
 
 
 def map_type(kind: Any, change: Callable[[Any], Any]) -> Any:
@@ -168,10 +175,13 @@ def interleaved(tables: Sequence[Any], order: Sequence[tuple[int, int]]) -> Any:
     """One table of rows from several, each given by table and position. None if a column's types differ."""
     starts = [0, *itertools.accumulate(map(len, tables))]
     try:
-        whole = pa.concat_tables(tables, promote_options="default").replace_schema_metadata()
+        whole = pa.concat_tables(tables, promote_options="default")
     except REFUSALS:
         return None
-    return take_rows(whole, [starts[table] + row for table, row in order])
+    described = list(map(features_of, tables))
+    features = {name: feature for some in described for name, feature in some.items()}
+    agreed = {name: f for name, f in features.items() if all(some.get(name, f) == f for some in described)}
+    return take_rows(with_features(whole, agreed), [starts[table] + row for table, row in order])
 
 
 def _time_as_text(kind: Any) -> Any:
@@ -179,71 +189,60 @@ def _time_as_text(kind: Any) -> Any:
     return pa.string() if timed else kind
 
 
-def to_values(column: Any, *, maps_as_dicts: bool = False) -> list[Any]:
-    """A column as Python values. If it has a year that `datetime` cannot hold, its times come as text."""
+def with_times_as_text(table: Any) -> Any:
+    """`table` for JSON. Python's own types would lose nanoseconds and distant years."""
+    return _retyped(table, _time_as_text)
+
+
+def to_values(column: Any, *, maps_as_dicts: bool = False, exact: bool = False) -> list[Any]:
+    """A column as Python values. If it has a year that `datetime` cannot hold, its times come as text.
+
+    Arrow's JSON type is parsed. With `exact`, its floats keep their digits.
+    """
     options = {"maps_as_pydicts": "lossy"} if maps_as_dicts else {}
     try:
-        return list(column.to_pylist(**options))
+        values = list(column.to_pylist(**options))
     except (OverflowError, ValueError):
-        return list(column.cast(map_type(column.type, _time_as_text)).to_pylist(**options))
+        values = list(column.cast(map_type(column.type, _time_as_text)).to_pylist(**options))
+    decode = jsontext.decode_exactly if exact else jsontext.decode
+    parse = _at_json(column.type, lambda text: decode(text.encode()))
+    return values if parse is None else list(map(parse, values))
 
 
-def json_ready(table: Any) -> list[dict[str, Any]]:
-    """The rows, with times as text: Python's own types would lose nanoseconds and distant years."""
-    return list(_retyped(table, _time_as_text).to_pylist())
+def from_values(values: list[Any], kind: Any) -> Any:
+    """The reverse of `to_values`, for a known type. Arrow may round or cut a value to make it fit."""
+    if (dump := _at_json(kind, jsontext.encode)) is None:
+        return pa.array(values, kind)
+    stored = map_type(kind, lambda inner: inner.storage_type if isinstance(inner, pa.JsonType) else inner)
+    return pa.array(list(map(dump, values)), stored).cast(kind)
 
 
-def edited_table(table: Any, edits: Mapping[int, Edit]) -> Any:
-    """`table` with edits to some rows. What they do not touch keeps its type."""
-    columns = dict(zip(table.schema.names, table.columns, strict=True))
-    return pa.table(_edited_members(columns, edits, len(table)))
+def holds_json(kind: Any) -> bool:
+    """Whether Arrow's JSON type is anywhere in `kind`."""
+    return isinstance(kind, pa.JsonType) or any(
+        holds_json(kind.field(n).type) for n in range(kind.num_fields)
+    )
 
 
-def _edited_members(arrays: dict[str, Any], edits: Mapping[int, Edit], size: int) -> dict[str, Any]:
-    """The columns of a table or a struct after `edits`. One that is removed from only some rows is null in those."""
-    by_name: dict[str, dict[int, Any]] = {}
-    for row, edit in edits.items():
-        for name, change in edit.items():
-            by_name.setdefault(name, {})[row] = change
-    for name, changes in by_name.items():
-        kept = {row: None if change is REMOVE else change for row, change in changes.items()}
-        arrays[name] = _edited_array(arrays.get(name, pa.nulls(size)), kept, name)
-        if arrays[name].null_count == size and any(change is REMOVE for change in changes.values()):
-            del arrays[name]
-    return arrays
+def _at_json(kind: Any, change: Callable[[Any], Any]) -> Callable[[Any], Any] | None:
+    """A function that applies `change` wherever a value of the type `kind` has JSON. None if it never has."""
+    if not holds_json(kind):
+        return None
+    fields = map(kind.field, range(kind.num_fields))
+    inner = {field.name: found for field in fields if (found := _at_json(field.type, change))}
+    if pa.types.is_map(kind):
+        inner = {"": _at_json(kind.item_type, change) or (lambda item: item)}
 
+    def apply(value: Any) -> Any:
+        if value is None:
+            return None
+        if isinstance(kind, pa.JsonType):
+            return change(value)
+        if pa.types.is_struct(kind):
+            return {key: inner[key](item) if key in inner else item for key, item in dict.items(value)}
+        (each,) = inner.values()
+        if not pa.types.is_map(kind):
+            return list(map(each, value))
+        return type(value)((key, each(item)) for key, item in dict(value).items())
 
-def _edited_array(array: Any, changes: Mapping[int, Any], name: str) -> Any:
-    if isinstance(array, pa.ChunkedArray):
-        array = array.combine_chunks()
-    kind, inner = array.type, all(change is None or isinstance(change, Edit) for change in changes.values())
-    was_null = enumerate(array.is_null().to_pylist())
-    nulls = pa.array([changes[row] is None if row in changes else null for row, null in was_null], pa.bool_())
-    edits = {row: change for row, change in changes.items() if change is not None}
-    if inner and pa.types.is_struct(kind):
-        children = zip((field.name for field in kind), array.flatten(), strict=True)
-        members = _edited_members(dict(children), edits, len(array))
-        if not members:
-            return pa.array([None if null else {} for null in nulls.to_pylist()], pa.struct([]))
-        return pa.StructArray.from_arrays(list(members.values()), list(members), mask=nulls)
-    if inner and (pa.types.is_list(kind) or pa.types.is_large_list(kind)):
-        starts = [0, *itertools.accumulate(array.value_lengths().fill_null(0).to_pylist())]
-        by_item = {starts[row] + at: change for row, edit in edits.items() for at, change in edit.items()}
-        if len(edits) == len(changes) and not any(change is REMOVE for change in by_item.values()):
-            return type(array).from_arrays(starts, _edited_array(array.flatten(), by_item, name), mask=nulls)
-    values = to_values(array, maps_as_dicts=True)
-    for row, change in changes.items():
-        values[row] = edited_value(values[row], change)
-    if pa.types.is_map(kind):  # Arrow would cut 0.5 to 0 to fit a map of integers.
-        items = [item for value in values for item in (value or {}).values()]
-        return pa.array(values, pa.map_(kind.key_type, _like(items, kind.item_type, name).type))
-    return _like(values, kind, name)
-
-
-def _like(values: list[Any], kind: Any, name: str) -> Any:
-    """`values` as an array, of the type `kind` if that holds them unchanged."""
-    array = _array(values, name)
-    with contextlib.suppress(*REFUSALS):
-        if repr((same := array.cast(kind)).to_pylist()) == repr(values):  # Unlike ==, this tells 1 from 1.0.
-            return same
-    return array
+    return apply

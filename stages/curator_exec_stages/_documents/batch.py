@@ -10,15 +10,16 @@ from typing import Any
 
 import attrs
 
-from curator_exec_stages._documents import convert, updates
-from curator_exec_stages._documents.edits import Edit
-from curator_exec_stages._documents.iteration import watched
+from curator_exec.toolkit import FatalError
+from curator_exec_stages._documents import tables, updates
+from curator_exec_stages._documents.changed import base_and_changes, with_changes
+from curator_exec_stages._documents.iteration import Loop, remember
+from curator_exec_stages._documents.mapped import mapped
 from curator_exec_stages._documents.mixed import MixedRows
 from curator_exec_stages._documents.origin import NUMBER_BITS, InMemory, Origin, WholeFile
 from curator_exec_stages._documents.paths import Location, parse_path
 from curator_exec_stages._documents.stores import ArrowRows, DictRows, Store
-
-_IMMUTABLE = {str, int, float, bool, type(None)}
+from curator_exec_stages._documents.values import IMMUTABLE, copied
 
 
 @attrs.frozen(init=False, eq=False, repr=False, getstate_setstate=False)
@@ -34,10 +35,10 @@ class DocumentBatch:
 
     name: str | None
     _store: Store
-    _changes: dict[str, list[Any]]
     _origins: tuple[Origin, ...]
     _places: list[int]
-    _parsed: dict[str, list[Any]] = attrs.field(init=False, factory=dict, eq=False)
+    _parsed: dict[str, list[Any]] = attrs.field(init=False, factory=dict)
+    _loops: list[Loop] = attrs.field(init=False, factory=list)
 
     def __init__(self, rows: Iterable[Mapping[str, Any]], *, name: str | None = None) -> None:
         if isinstance(rows, Mapping | str | bytes):
@@ -46,7 +47,7 @@ class DocumentBatch:
             raise TypeError(f"name={name!r}: use text that is not empty, or None")
         store = _store_of(rows)
         origin = InMemory(f"batch {name!r}" if name else "the batch", "row")
-        self.__attrs_init__(name, store, {}, (origin,), list(range(1, len(store) + 1)))
+        self.__attrs_init__(name, store, (origin,), list(range(1, len(store) + 1)))
 
     @staticmethod
     def concat(batches: Iterable[DocumentBatch]) -> DocumentBatch:
@@ -61,7 +62,9 @@ class DocumentBatch:
         if not (filled := list(filter(len, listed))):
             return listed[0] if listed else DocumentBatch([])
         if not all(joinable(filled[0], batch) for batch in filled):
-            filled = [with_store(b, MixedRows([b], [(0, row) for row in range(len(b))])) for b in filled]
+            filled = [
+                with_store(b, MixedRows([b._store], [(0, row) for row in range(len(b))])) for b in filled
+            ]
         return renamed(join(filled), listed[0].name)
 
     @property
@@ -79,20 +82,22 @@ class DocumentBatch:
         return len(self._places)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return watched(self.to_pylist())
+        rows = self.to_pylist()
+        remember(self._loops, Loop(self._store, rows))
+        return iter(rows)
 
     def column(self, field: str) -> list[Any]:
         """One field's value in each row; None where it is absent. `field` may be a path.
 
         A path with `[*]` gives the row's texts joined by newlines, or a list if its values are not all text.
         """
-        values = self._changes.get(field, self._parsed.get(field))
+        values = self._parsed.get(field)
         if values is None:
             if parse_path(field).is_name:
                 values = self._store.column(field)
             else:
-                values = [_as_one(found, field) for found in find(self, field)]
-            if set(map(type, values)) <= _IMMUTABLE:  # A chain of filters then parses the text once.
+                values = [copied(_as_one(found, field)) for found in find(self, field)]
+            if set(map(type, values)) <= IMMUTABLE:  # A chain of filters then parses the text once.
                 self._parsed[field] = values
         return list(values)
 
@@ -106,12 +111,11 @@ class DocumentBatch:
         return self._picked(chosen)
 
     def _picked(self, chosen: list[int]) -> DocumentBatch:
-        def pick(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
-            return {field: [values[i] for i in chosen] for field, values in columns.items()}
-
-        places = [self._places[i] for i in chosen]
-        taken = _assemble(self.name, self._store.take(chosen), pick(self._changes), self._origins, places)
-        taken._parsed.update(pick(self._parsed))
+        taken = _assemble(
+            self.name, self._store.take(chosen), {}, self._origins, [self._places[i] for i in chosen]
+        )
+        taken._parsed.update((field, [values[i] for i in chosen]) for field, values in self._parsed.items())
+        taken._loops.extend(self._loops)
         return taken
 
     def filter(self, mask: Iterable[object]) -> DocumentBatch:
@@ -125,65 +129,61 @@ class DocumentBatch:
         In a field of text, rows whose value stays the same are not touched: an absent key stays absent.
         `field` may be a path without `[*]`; the objects on its way are made where they are absent.
         """
-        return updates.with_column(self, field, self._one_per_row(values, f"column {field!r}"))
+        if not isinstance(field, str):
+            raise TypeError(f"a field's name is text, not {field!r}")
+        new = copied(self._one_per_row(values, f"column {field!r}"))
+        updated = self._updated(updates.with_column(self._store, field, new, self.column), [field])
+        if parse_path(field).is_name and IMMUTABLE.issuperset(map(type, new)):
+            updated._parsed[field] = new
+        return updated
 
     def select(self, fields: str | Iterable[str]) -> DocumentBatch:
         """A batch with only these fields, in this order. What a path reaches stays nested."""
-        return updates.select(self, _field_list(fields))
+        selected = with_store(self, updates.select(self._store, _field_list(fields)))
+        selected._loops.extend(self._loops)
+        return selected
 
     def drop(self, fields: str | Iterable[str]) -> DocumentBatch:
         """A batch without these fields, which may be paths."""
-        return updates.drop(self, _field_list(fields))
+        listed = _field_list(fields)
+        return self._updated(updates.drop(self._store, listed), listed)
 
-    def _selected(self, fields: Sequence[str], always: Sequence[str]) -> DocumentBatch:
-        changes = {field: self._changes[field] for field in fields if field in self._changes}
-        # A null holds the place of each changed field.
-        store = self._store.select(fields, [*always, *changes])
-        return _assemble(self.name, store, changes, self._origins, self._places)
-
-    def _dropped(self, fields: Sequence[str]) -> DocumentBatch:
-        changes = {field: values for field, values in self._changes.items() if field not in fields}
-        return self._with_changes(changes, *fields, store=self._store.drop(fields))
-
-    def _edited(self, edits: Mapping[int, Edit]) -> DocumentBatch:
-        return updates.edited(self, edits)
-
-    def _find(self, field: str) -> list[list[tuple[Location, Any]]]:
-        path = parse_path(field)
-        return list(map(path.find, self._view(path.roots)))
-
-    def _with_changes(
-        self, changes: dict[str, list[Any]], *touched: str, store: Store | None = None
-    ) -> DocumentBatch:
-        changed = _assemble(
-            self.name, self._store if store is None else store, changes, self._origins, self._places
+    def _updated(self, store: Store, touched: Iterable[str]) -> DocumentBatch:
+        """The same rows in `store`, which differs from this batch's only in the fields `touched`."""
+        fields = list(touched)
+        roots = {root for field in fields for root in parse_path(field).roots}
+        updated = _assemble(self.name, store, {}, self._origins, self._places)
+        updated._parsed.update(
+            (f, v) for f, v in self._parsed.items() if roots.isdisjoint(parse_path(f).roots)
         )
-        for field, values in self._parsed.items():
-            if set(touched).isdisjoint(parse_path(field).roots):
-                changed._parsed[field] = values
-        return changed
+        updated._loops.extend(loop.settling(roots) for loop in self._loops)
+        return updated
 
-    def _view(self, fields: tuple[str, ...]) -> list[dict[str, Any]]:
-        rows = self._store.view(fields)
-        for field in filter(self._changes.__contains__, fields):
-            for row, value in zip(rows, self._changes[field], strict=True):
-                row[field] = value
-        return rows
+    def check_output(self) -> None:
+        """Raise if a loop edited rows whose edits this batch lacks. A run calls this on what a stage returns."""
+        while self._loops:
+            if (field := self._loops.pop().lost_field()) is not None:
+                raise FatalError(
+                    f"a loop changed the field {field!r}, but iterating over a DocumentBatch gives copies of its "
+                    "rows, and the batch that was returned does not have the change. Return "
+                    "batch.with_column(field, values), or collect the changed rows and return DocumentBatch(rows, "
+                    "name=batch.name). For copies to change and throw away, loop over batch.to_pylist()"
+                )
 
     def to_pylist(self) -> list[dict[str, Any]]:
-        """The rows as new dictionaries."""
-        return self._changed(self._store.dicts())
+        """The rows as new dictionaries, which share nothing with the batch or with each other."""
+        return self._store.dicts()
 
     def to_arrow(self) -> Any:
         """The rows as a `pyarrow.Table`. A field whose values differ in kind raises ValueError."""
-        return convert.to_arrow(self)
+        return tables.to_arrow(self._store, self.locate)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
 
     def to_pandas(self) -> Any:
         """The rows as a `pandas.DataFrame`. Integers beside nulls, and values of mixed kinds, stay objects."""
-        return convert.to_pandas(self)
+        return tables.to_pandas(self._store, self.locate)
 
     def locate(self, row: int) -> str:
         """The file and line of the row at this position. It may read the file, so keep it for errors."""
@@ -196,9 +196,8 @@ class DocumentBatch:
         if len(self) != len(other):
             return False
         # Comparing the text too lets a batch that holds NaN equal its copy.
-        same_form = self._store == other._store and self._changes == other._changes
         return (
-            same_form
+            self._store == other._store
             or (mine := self.to_pylist()) == (theirs := other.to_pylist())
             or repr(mine) == repr(theirs)
         )
@@ -207,7 +206,7 @@ class DocumentBatch:
         return f"DocumentBatch({len(self)} rows, name={self.name!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _assemble, (self.name, self._store, self._changes, self._origins, self._places)
+        return _assemble, (self.name, *base_and_changes(self._store), self._origins, self._places)
 
     def _one_per_row(self, values: Any, what: str) -> list[Any]:
         if isinstance(values, str | bytes | Mapping):
@@ -218,22 +217,15 @@ class DocumentBatch:
             raise ValueError(f"{what} has {len(listed)} values, but the batch has {len(self)} rows")
         return listed
 
-    def _changed(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        for field, values in self._changes.items():
-            for row, value in zip(rows, values, strict=True):
-                row[field] = value
-        return rows
-
 
 def _store_of(rows: Iterable[Any]) -> Store:
     if (arrow := sys.modules.get("pyarrow")) and isinstance(rows, arrow.Table):
         return ArrowRows(rows)
-    copies, originals = [], []
+    copies = []
     for number, row in enumerate(rows, 1):
         if not isinstance(row, Mapping):
             raise TypeError(f"row {number} is a {type(row).__name__}: a row maps field names to values")
-        copies.append(dict(row))
-        originals.append(row)  # So `watched` sees that the rows which a generator changed were kept.
+        copies.append(copied(row if type(row) is dict else dict(row)))
     return DictRows(copies)
 
 
@@ -259,9 +251,16 @@ def _position(index: Any) -> int:
     return operator.index(index)
 
 
-def _assemble(*fields: Any) -> DocumentBatch:
+def _assemble(
+    name: str | None,
+    store: Store,
+    changes: dict[str, list[Any]],
+    origins: tuple[Origin, ...],
+    places: list[int],
+) -> DocumentBatch:
+    """Checkpoints hold calls of this function, so its name and its arguments must stay."""
     batch = object.__new__(DocumentBatch)
-    batch.__attrs_init__(*fields)
+    batch.__attrs_init__(name, with_changes(store, changes) if changes else store, origins, places)
     return batch
 
 
@@ -276,7 +275,7 @@ def as_whole_file(batch: DocumentBatch) -> DocumentBatch:
     """A batch just read, marked as all the rows of its file. A stage can then tell at once if the file lacks a field."""
     (origin,) = batch._origins
     whole = WholeFile(origin.path, origin.unit, origin.offset, len(batch))
-    return _assemble(batch.name, batch._store, batch._changes, (whole,), batch._places)
+    return _assemble(batch.name, batch._store, {}, (whole,), batch._places)
 
 
 def rows_by_origin(batch: DocumentBatch) -> list[tuple[Origin, Sequence[int]]]:
@@ -291,17 +290,24 @@ def rows_by_origin(batch: DocumentBatch) -> list[tuple[Origin, Sequence[int]]]:
 
 def find(batch: DocumentBatch, field: str) -> list[list[tuple[Location, Any]]]:
     """For each row, the values that the path `field` reaches, nulls included, with their locations."""
-    return batch._find(field)
+    return updates.find(batch._store, field)
 
 
 def with_values(batch: DocumentBatch, values: Mapping[int, Iterable[tuple[Location, Any]]]) -> DocumentBatch:
     """`batch` with new values at some locations of some rows. Everything else keeps its bytes or its type."""
-    return updates.with_values(batch, values)
+    located = {row: list(changes) for row, changes in values.items()}
+    touched = {str(location[0]) for changes in located.values() for location, _ in changes}
+    return batch._updated(updates.with_values(batch._store, located), touched)
+
+
+def with_rows(batch: DocumentBatch, rows: list[dict[str, Any]]) -> DocumentBatch:
+    """A batch of `rows`, each made of the row at its position in `batch`. Untouched values stay exactly as they were."""
+    return with_store(batch, mapped(batch._store, rows))
 
 
 def renamed(batch: DocumentBatch, name: str | None) -> DocumentBatch:
     """The same rows under another name."""
-    return _assemble(name, batch._store, batch._changes, batch._origins, batch._places)
+    return _assemble(name, batch._store, {}, batch._origins, batch._places)
 
 
 def with_store(batch: DocumentBatch, store: Store) -> DocumentBatch:
@@ -311,7 +317,7 @@ def with_store(batch: DocumentBatch, store: Store) -> DocumentBatch:
 
 def joinable(first: DocumentBatch, second: DocumentBatch) -> bool:
     """Whether `join` can put these in one batch."""
-    return first._store.joins(second._store) and list(first._changes) == list(second._changes)
+    return first._store.joins(second._store)
 
 
 def join(batches: Sequence[DocumentBatch]) -> DocumentBatch:
@@ -324,9 +330,8 @@ def join(batches: Sequence[DocumentBatch]) -> DocumentBatch:
     for batch in batches:
         places += [place + (len(origins) << NUMBER_BITS) for place in batch._places]
         origins += batch._origins
-    changes = {f: [v for batch in batches for v in batch._changes[f]] for f in first._changes}
     store = first._store.join([batch._store for batch in others])
-    return _assemble(first.name, store, changes, tuple(origins), places)
+    return _assemble(first.name, store, {}, tuple(origins), places)
 
 
 def source_of(batch: DocumentBatch, row: int) -> str:

@@ -1,50 +1,60 @@
-"""Iteration over a batch, which tells a user whose loop changes a row that the batch does not change."""
+"""Finds the edits that a loop over a batch made to its copies of the rows, so that none is lost silently."""
 
 from __future__ import annotations
 
-import functools
-import operator
-import sys
-from collections.abc import Iterator
+import contextlib
 from typing import Any
 
-# Watching the inside of a row costs as much as parsing it, and a loop that changes rows mostly changes the first.
-_ROWS_WATCHED_DEEPLY = 8
+import attrs
+
+from curator_exec import CuratorError, task_ids
+from curator_exec_stages._documents.stores import Store
+from curator_exec_stages._documents.values import same
+
+_ABSENT = object()
 
 
-def watched(rows: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """`rows`, with a warning at the end if the caller changed one and did not keep it."""
-    changed = None
-    for at in range(len(rows)):
-        values = list(rows[at].values())
-        nested = [v for v in values if isinstance(v, dict | list)] if at < _ROWS_WATCHED_DEEPLY else None
-        before = nested and repr(nested)
-        yield rows[at]
-        if (
-            len(rows[at]) != len(values)
-            or any(map(operator.is_not, rows[at].values(), values))
-            or (nested and repr(nested) != before)
-        ):
-            changed = at
-            break
-    if changed is None:
+@attrs.frozen
+class Loop:
+    """The rows that iterating over a batch gave out. The batches that are made from that batch remember them.
+
+    Attributes:
+        settled: The top-level fields that have since been set or removed in the batch itself.
+    """
+
+    store: Store
+    rows: list[dict[str, Any]]
+    settled: frozenset[str] = frozenset()
+
+    def settling(self, fields: set[str]) -> Loop:
+        """This loop, in a batch in which the top-level `fields` have been set or removed."""
+        return Loop(self.store, self.rows, self.settled | fields)
+
+    def lost_field(self) -> str | None:
+        """A field that was edited in the copies alone."""
+        originals = self.store.dicts()
+        with contextlib.suppress(ValueError):  # NumPy's arrays do not compare like this.
+            if originals == self.rows:
+                return None
+        for original, row in zip(originals, self.rows, strict=True):
+            for field in original | row:
+                if field not in self.settled and not same(
+                    original.get(field, _ABSENT), row.get(field, _ABSENT)
+                ):
+                    return field
+        return None
+
+
+def remember(loops: list[Loop], loop: Loop) -> None:
+    """Add `loop` to a batch's `loops`, if a stage is being called.
+
+    However often a batch is looped over, it holds three at most: the first, which may still be under way, one that
+    made an edit, and the latest.
+    """
+    try:
+        task_ids()
+    except CuratorError:
         return
-    yield from rows[changed + 1 :]
-    unseen: list[dict[str, Any]] = [{}]
-    holders = sys.getrefcount(rows[changed]) - sys.getrefcount(unseen[0])
-    if holders <= (changed == len(rows) - 1):  # The loop's own variable still holds the last row.
-        loop = sys._getframe().f_back or sys._getframe()
-        _warn(loop.f_code.co_filename, loop.f_lineno)
-
-
-@functools.cache
-def _warn(file: str, line: int) -> None:
-    from loguru import logger
-
-    logger.warning(
-        "{}, line {}: this loop changes a row, but iterating a DocumentBatch gives copies, and the batch stays as "
-        "it is. Return batch.with_column(field, values), or collect the changed rows and return "
-        "DocumentBatch(rows, name=batch.name)",
-        file,
-        line,
-    )
+    if len(loops) > 2 or (len(loops) == 2 and loops[-1].lost_field() is None):
+        loops.pop()
+    loops.append(loop)

@@ -1,6 +1,7 @@
 """JSON to values and back. msgspec does the work; the standard library takes what msgspec cannot.
 
-That is lone surrogates, NaN, the infinities and numbers beyond a float, all of which real files hold.
+That is lone surrogates, NaN, the infinities and numbers beyond a float, all of which real files hold. What is
+written is strict JSON, in which NaN and the infinities are null.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import functools
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, Self, TypedDict
 
 import msgspec
 
@@ -18,9 +19,34 @@ Raw = msgspec.Raw
 _decode = msgspec.json.Decoder().decode
 _decode_parts = msgspec.json.Decoder(dict[str, Raw] | list[Raw]).decode
 _BETWEEN_TOKENS = re.compile(r"[\s,:]*")
+_TEXT_OR_CONSTANT = re.compile(rb'("(?:[^"\\]++|\\.)*+")|NaN|-?Infinity')
+
+
+class ExactFloat(float):
+    """A JSON number that is written again as it was read, since its float would be written with other digits."""
+
+    __slots__ = ("text",)
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        made = super().__new__(cls, text)
+        made.text = text
+        return made
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ExactFloat, (self.text,)
+
+
+def _exact_float(text: str) -> float:
+    return value if repr(value := float(text)) == text else ExactFloat(text)
+
+
+_decode_exactly = msgspec.json.Decoder(float_hook=_exact_float).decode
 
 
 def _plain(value: Any) -> Any:
+    if type(value) is ExactFloat:
+        return Raw(value.text)
     if getattr(getattr(value, "dtype", None), "kind", None) == "M":  # In nanoseconds, tolist gives integers.
         return value.astype(str).tolist()
     if hasattr(value, "tolist"):  # NumPy's arrays and scalars.
@@ -36,9 +62,6 @@ def _plain(value: Any) -> Any:
 
 
 _encode = msgspec.json.Encoder(enc_hook=_plain).encode
-_encode_slowly = json.JSONEncoder(
-    ensure_ascii=False, separators=(",", ":"), default=lambda v: msgspec.to_builtins(v, enc_hook=_plain)
-).encode
 
 
 def decode(line: bytes) -> Any:
@@ -49,15 +72,34 @@ def decode(line: bytes) -> Any:
         return json.loads(line.decode())
 
 
-def encode(value: Any) -> bytes:
-    """`value` as compact UTF-8 JSON. Lone surrogates are escaped, and NaN is spelt as Python does."""
+def decode_exactly(line: bytes) -> Any:
+    """As `decode`, but a float that would be written with other digits is an `ExactFloat`."""
     try:
-        text = _encode(value)
-        if value is None or type(value) is str or b"null" not in text:  # msgspec turns NaN into null.
-            return text
+        return _decode_exactly(line)
+    except msgspec.DecodeError:
+        return json.loads(line.decode(), parse_float=_exact_float)
+
+
+def encode(value: Any) -> bytes:
+    """`value` as compact UTF-8 JSON. Lone surrogates are escaped."""
+    try:
+        return _encode(value)
     except UnicodeEncodeError:
         pass
-    return _encode_slowly(value).encode("utf-8", "backslashreplace")
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False).encode("utf-8", "backslashreplace")
+    if isinstance(value, Mapping):
+        return join({str(key): Raw(encode(item)) for key, item in value.items()})
+    if isinstance(value, list | tuple):
+        return _encode([Raw(encode(item)) for item in value])
+    return encode(msgspec.to_builtins(value, enc_hook=_plain))
+
+
+def strict(line: bytes) -> bytes:
+    """The JSON `line` with null for each of Python's words `NaN` and `Infinity`."""
+    if b"NaN" not in line and b"Infinity" not in line:
+        return line
+    return _TEXT_OR_CONSTANT.sub(lambda found: found[1] or b"null", line)
 
 
 def decode_field(lines: Sequence[bytes], field: str) -> list[Any]:

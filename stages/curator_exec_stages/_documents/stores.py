@@ -1,22 +1,54 @@
-"""The forms in which a batch holds its rows. Each is left as it was read.
-
-Each has `column`, one top-level field's values; `dicts`, whole rows; `view`, rows that hold at least the
-fields asked for, where they have them; `select` and `drop` of top-level fields, where `always` names those that
-every row gets, if only as null; and `edited`, a copy with edits to some rows.
-"""
+"""The forms in which rows are read: JSON text, dictionaries or an Arrow table."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import attrs
 
 from curator_exec_stages._documents import jsontext
 from curator_exec_stages._documents.edits import Edit, edited_json, edited_value
-from curator_exec_stages._documents.mixed import MixedRows
+from curator_exec_stages._documents.features import features_of, with_features
+from curator_exec_stages._documents.values import copied
 
 _NULL = jsontext.Raw(b"null")
+
+
+class Store(Protocol):
+    """Rows in one form, which is the one that they were read in. A store never changes."""
+
+    def __len__(self) -> int: ...
+
+    def column(self, field: str) -> list[Any]:
+        """One top-level field's values, which the caller may change."""
+
+    def dicts(self) -> list[dict[str, Any]]:
+        """Whole rows, which the caller may change."""
+
+    def exact_dicts(self) -> list[dict[str, Any]]:
+        """Whole rows, with an `ExactFloat` where a float would lose digits. The values must not be changed."""
+
+    def view(self, fields: tuple[str, ...]) -> list[dict[str, Any]]:
+        """Rows that hold at least `fields`, where they have them. The values must not be changed."""
+
+    def take(self, indices: Sequence[int]) -> Store:
+        """The rows at these positions."""
+
+    def select(self, fields: Sequence[str], always: Sequence[str]) -> Store:
+        """Only these top-level fields. Every row gets those in `always`, if only as null."""
+
+    def drop(self, fields: Sequence[str]) -> Store:
+        """All but these top-level fields."""
+
+    def edited(self, edits: Mapping[int, Edit]) -> Store:
+        """A copy with edits to some rows."""
+
+    def joins(self, other: object) -> bool:
+        """Whether `join` takes `other`."""
+
+    def join(self, others: Sequence[Any]) -> Store:
+        """These rows, followed by those of `others`."""
 
 
 @attrs.frozen
@@ -30,12 +62,6 @@ class _Listed:
         rows = self.rows
         return type(self)([rows[i] for i in indices])
 
-    def joins(self, other: object) -> bool:
-        return type(other) is type(self)
-
-    def join(self, others: Sequence[Any]) -> Self:
-        return type(self)([row for store in (self, *others) for row in store.rows])
-
 
 @attrs.frozen
 class JsonRows(_Listed):
@@ -46,6 +72,9 @@ class JsonRows(_Listed):
 
     def dicts(self) -> list[dict[str, Any]]:
         return [jsontext.decode(line) for line in self.rows]
+
+    def exact_dicts(self) -> list[dict[str, Any]]:
+        return [jsontext.decode_exactly(line) for line in self.rows]
 
     def view(self, fields: tuple[str, ...]) -> list[dict[str, Any]]:
         return jsontext.decode_fields(self.rows, fields)
@@ -63,22 +92,49 @@ class JsonRows(_Listed):
             )
         return type(self)(rows)
 
-    def edited(self, edits: Mapping[int, Edit]) -> Self:
+    def edited(self, edits: Mapping[int, Edit]) -> Self | DictRows:
         rows = list(self.rows)
-        for at, edit in edits.items():
-            rows[at] = edited_json(rows[at], edit)
+        try:
+            for at, edit in edits.items():
+                rows[at] = edited_json(rows[at], edit)
+        except TypeError:  # A value with no JSON form, which a Parquet file may still take.
+            return DictRows(self.exact_dicts()).edited(edits)
         return type(self)(rows)
+
+    def joins(self, other: object) -> bool:
+        return isinstance(other, JsonRows)
+
+    def join(self, others: Sequence[Any]) -> JsonRows:
+        kind = LooseJsonRows if any(isinstance(other, LooseJsonRows) for other in others) else type(self)
+        return kind([row for store in (self, *others) for row in store.rows])
+
+
+@attrs.frozen
+class LooseJsonRows(JsonRows):
+    """Rows that may hold the words `NaN` and `Infinity`, which Python writes and JSON does not allow.
+
+    Only these rows are searched for such words when they are written.
+    """
 
 
 @attrs.frozen
 class DictRows(_Listed):
-    """Dictionaries that nobody else holds."""
+    """Dictionaries whose values nobody else changes."""
+
+    def joins(self, other: object) -> bool:
+        return isinstance(other, DictRows)
+
+    def join(self, others: Sequence[Any]) -> Self:
+        return type(self)([row for store in (self, *others) for row in store.rows])
 
     def column(self, field: str) -> list[Any]:
-        return [row.get(field) for row in self.rows]
+        return [copied(row.get(field)) for row in self.rows]
 
     def dicts(self) -> list[dict[str, Any]]:
-        return [dict(row) for row in self.rows]
+        return list(map(copied, self.rows))
+
+    def exact_dicts(self) -> list[dict[str, Any]]:
+        return list(map(dict, self.rows))
 
     def view(self, fields: tuple[str, ...]) -> list[dict[str, Any]]:
         return self.select(fields, ()).rows
@@ -110,7 +166,11 @@ class ArrowRows:
         return type(self)(take_rows(self.table, indices))
 
     def joins(self, other: object) -> bool:
-        return isinstance(other, ArrowRows) and other.table.schema == self.table.schema
+        return (
+            isinstance(other, ArrowRows)
+            and other.table.schema == self.table.schema
+            and features_of(other.table) == features_of(self.table)
+        )
 
     def join(self, others: Sequence[Any]) -> Self:
         import pyarrow as pa
@@ -125,28 +185,31 @@ class ArrowRows:
         return to_values(self.table.column(field))
 
     def dicts(self) -> list[dict[str, Any]]:
-        rows: list[dict[str, Any]] = [{} for _ in range(len(self))]
-        for field in self.table.schema.names:
-            for row, value in zip(rows, self.column(field), strict=True):
-                row[field] = value
-        return rows
+        return self._rows(self.table.schema.names)
+
+    def exact_dicts(self) -> list[dict[str, Any]]:
+        return self._rows(self.table.schema.names, exact=True)
 
     def view(self, fields: tuple[str, ...]) -> list[dict[str, Any]]:
+        return self._rows([field for field in fields if field in self.table.schema.names], maps_as_dicts=True)
+
+    def _rows(self, fields: Sequence[str], **options: bool) -> list[dict[str, Any]]:
         from curator_exec_stages._documents.arrow import to_values
 
         rows: list[dict[str, Any]] = [{} for _ in range(len(self))]
-        for field in filter(self.table.schema.names.__contains__, fields):
-            for row, value in zip(rows, to_values(self.table.column(field), maps_as_dicts=True), strict=True):
+        for field in fields:
+            for row, value in zip(rows, to_values(self.table.column(field), **options), strict=True):
                 row[field] = value
         return rows
 
     def select(self, fields: Sequence[str], always: Sequence[str]) -> Self | DictRows:
         import pyarrow as pa
 
-        table = self.table.replace_schema_metadata()
+        table = self.table
         for field in set(always).difference(table.schema.names):
             table = table.append_column(field, pa.nulls(len(self)))
-        return self._holding(table.select([field for field in fields if field in table.schema.names]))
+        table = table.select([field for field in fields if field in table.schema.names])
+        return self._holding(with_features(table, features_of(self.table)))
 
     def _holding(self, table: Any) -> Self | DictRows:
         """Arrow loses count of rows that have no column."""
@@ -156,7 +219,8 @@ class ArrowRows:
         return self.select([field for field in self.table.schema.names if field not in fields], ())
 
     def edited(self, edits: Mapping[int, Edit]) -> Self | DictRows:
-        from curator_exec_stages._documents.arrow import REFUSALS, edited_table
+        from curator_exec_stages._documents.arrow import REFUSALS
+        from curator_exec_stages._documents.arrow_edits import edited_table
 
         try:
             return self._holding(edited_table(self.table, edits))
@@ -172,6 +236,3 @@ def _selected(
 
 def _dropped(row: Mapping[str, Any], fields: Sequence[str]) -> dict[str, Any]:
     return {field: value for field, value in row.items() if field not in fields}
-
-
-Store = JsonRows | DictRows | ArrowRows | MixedRows

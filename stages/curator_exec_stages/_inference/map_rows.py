@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import functools
 import inspect
 import os
 import reprlib
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from curator_exec import RunInfo, count_dropped
 from curator_exec.toolkit import checks, code_digest, describe, digest, is_async
-from curator_exec_stages._documents.batch import DocumentBatch, with_store
-from curator_exec_stages._documents.stores import ArrowRows, DictRows
+from curator_exec_stages._documents.batch import DocumentBatch, with_rows
+from curator_exec_stages._documents.values import copied
 from curator_exec_stages._inference.row_stage import RowCall, RowStage
 
 _DROPPED = "no_output"
@@ -66,9 +65,9 @@ class MapRows(RowStage):
 
     def call_row(self, row: RowCall) -> Any:
         assert callable(self.fn)
-        result = self.fn(copy.deepcopy(row.row) if self.retries else row.row)
+        result = self.fn(copied(row.row) if self.retries else row.row)
         if type(result) is dict:
-            return self._stored(row, [dict(result)])
+            return self._stored(row, [copied(result)])
         if inspect.iscoroutine(result) or inspect.isasyncgen(result):
             if self._is_async():
                 return self._awaited(row, result)
@@ -93,9 +92,7 @@ class MapRows(RowStage):
         return super().join_rows(task, rows, outputs)
 
     def _with_outputs(self, sources: DocumentBatch, outputs: list[Any]) -> DocumentBatch:
-        if isinstance(sources._store, ArrowRows) and len({frozenset(row) for row in outputs}) <= 1:
-            return _with_columns(sources, outputs) if outputs else sources
-        return with_store(sources, DictRows(outputs))
+        return with_rows(sources, outputs)
 
 
 def _rows(result: Any) -> list[dict[str, Any]]:
@@ -105,30 +102,10 @@ def _rows(result: Any) -> list[dict[str, Any]]:
 
 
 def _row(result: Any) -> dict[str, Any]:
-    """A copy, as a generator may go on to change what it yielded."""
+    """A copy, as the function may go on to change it, or may give one nested object to several rows."""
     if not isinstance(result, Mapping):
         raise TypeError(
             f"the function gave {reprlib.repr(result)}: return a dict, return None to drop the row, "
             "or yield several dicts"
         )
-    return dict(result)
-
-
-def _with_columns(sources: DocumentBatch, rows: list[dict[str, Any]]) -> DocumentBatch:
-    """`rows` as a table in which the columns that did not change keep their Arrow types."""
-    import pyarrow as pa
-
-    from curator_exec_stages._documents.arrow import to_array
-
-    table, columns = sources.to_arrow(), {}
-    for field in rows[0]:
-        values = [row[field] for row in rows]
-        # Unlike ==, repr tells 1 from 1.0 and True, and finds NaN equal to itself.
-        if field in table.column_names and repr(values) == repr(sources.column(field)):
-            columns[field] = table[field]
-        else:
-            try:
-                columns[field] = to_array(values, field, sources.locate)
-            except ValueError:  # Values of several kinds, which JSON can hold.
-                return with_store(sources, DictRows(rows))
-    return with_store(sources, ArrowRows(pa.table(columns)) if columns else DictRows(rows))
+    return cast("dict[str, Any]", copied(dict(result)))

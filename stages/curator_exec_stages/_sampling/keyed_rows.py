@@ -11,9 +11,10 @@ import numpy as np
 
 from curator_exec_stages._base.exchange.runs import Keys, Positions
 from curator_exec_stages._documents.batch import DocumentBatch, _assemble, join, joinable
+from curator_exec_stages._documents.changed import base_and_changes
 from curator_exec_stages._documents.mixed import MixedRows
 from curator_exec_stages._documents.origin import NUMBER_BITS
-from curator_exec_stages._documents.stores import ArrowRows, JsonRows
+from curator_exec_stages._documents.stores import ArrowRows, JsonRows, Store
 
 _BYTES_PER_ROW = 128  # What a row takes in memory beside its data.
 
@@ -65,18 +66,19 @@ class KeyedRows:
 
 def weight_of(batch: DocumentBatch) -> int:
     """About how much memory the rows take. It depends on their values alone, as it decides where files are cut."""
-    return _BYTES_PER_ROW * len(batch) + _data_bytes(batch)
+    return _BYTES_PER_ROW * len(batch) + _data_bytes(batch._store)
 
 
-def _data_bytes(batch: DocumentBatch) -> int:
-    store, changes = batch._store, _pickled_size(batch._changes) if batch._changes else 0
+def _data_bytes(whole: Store) -> int:
+    store, changed = base_and_changes(whole)
+    changes = _pickled_size(changed) if changed else 0
     if isinstance(store, JsonRows):
         return changes + sum(map(len, store.rows))
     if isinstance(store, ArrowRows):
         return changes + int(store.table.nbytes)
     if isinstance(store, MixedRows):
         return changes + sum(map(_data_bytes, store.parts))
-    return changes + _pickled_size(store.rows)
+    return changes + _pickled_size(store.exact_dicts())
 
 
 def _pickled_size(values: object) -> int:
@@ -89,7 +91,7 @@ def _pickled_size(values: object) -> int:
 def _joined(batches: Sequence[DocumentBatch]) -> DocumentBatch:
     batch = join(batches)
     if len(batches) > 1 and isinstance(
-        batch._store, ArrowRows
+        base_and_changes(batch._store)[0], ArrowRows
     ):  # Arrow would join its chunks for every take.
         return batch._picked(list(range(len(batch))))
     return batch
@@ -100,4 +102,4 @@ def _with_own_origins(batch: DocumentBatch) -> DocumentBatch:
     origins, numbers = np.divmod(np.array(batch._places, np.int64), 1 << NUMBER_BITS)
     used, origins = np.unique(origins, return_inverse=True)
     own = tuple(batch._origins[index] for index in used.tolist())
-    return _assemble(None, batch._store, batch._changes, own, (origins << NUMBER_BITS | numbers).tolist())
+    return _assemble(None, batch._store, {}, own, (origins << NUMBER_BITS | numbers).tolist())

@@ -7,13 +7,12 @@ import pickle
 import pandas as pd
 import pyarrow as pa
 import pytest
-from loguru import logger
 
 from curator_exec_stages import DocumentBatch
 from curator_exec_stages._documents.batch import find, from_store, with_values
 from curator_exec_stages._documents.convert import json_lines
 from curator_exec_stages._documents.origin import Origin
-from curator_exec_stages._documents.stores import JsonRows
+from curator_exec_stages._documents.stores import JsonRows, LooseJsonRows
 
 ROWS = [
     {"id": 1, "meta": {"url": "a", "n": 1}, "chat": [{"role": "u", "say": "hi"}, {"role": "a", "say": "yo"}]},
@@ -130,7 +129,7 @@ def test_a_value_in_the_way_is_not_overwritten():
     ]
 
 
-@pytest.mark.parametrize("odd", [b"1.10", b"NaN", b'"\\ud800"', b"1e999"])
+@pytest.mark.parametrize("odd", [b"1.10", b'"\\ud800"', b"1e999"])
 def test_untouched_json_keeps_its_bytes(odd):
     line = b'{"z":[1, 2],"m":[{"t":"caf\\u00e9", "v":%b},{"t":"old","v":%b}]}' % (odd, odd)
     batch = from_lines(line, line)
@@ -187,39 +186,27 @@ def test_a_batch_names_the_files_of_the_rows_that_it_has():
     assert batch.take([1]).source_files == ()
 
 
-@pytest.fixture
-def warnings():
-    sink = logger.add((messages := []).append, level="WARNING")
-    yield messages
-    logger.remove(sink)
+def test_nan_is_read_as_a_number_and_written_as_null():
+    line = b'{"a":NaN,"b":[-Infinity,1.10],"NaN":"\\"NaN\\\\","c":Infinity}'
+    batch = DocumentBatch.concat(
+        [from_lines(b"{}"), from_store(LooseJsonRows([line]), Origin("b.jsonl"), [1])]
+    )
+    assert batch.column("c") == [None, float("inf")]
+    strict = b'{"a":null,"b":[null,1.10],"NaN":"\\"NaN\\\\","c":null}'
+    assert json_lines(batch) == [b"{}", strict]
+    assert json_lines(batch.with_column("c", [1, float("nan")])) == [b'{"c":1}', strict]
+    assert json_lines(DocumentBatch([{"\ud800": ["\udc00é", float("nan")]}])) == [
+        '{"\\ud800":["\\udc00é",null]}'.encode()
+    ]
+    assert json_lines(as_arrow([{"a": [float("inf")]}])) == [b'{"a":[null]}']
 
 
-def test_changing_a_row_in_a_loop_is_explained_once(warnings):
-    batch = as_json(ROWS)
-    for _ in range(2):
-        for row in batch:
-            row["id"] *= 10
-    for row in batch.take([0]):
-        row["meta"]["n"] = 0
-    for number, row in enumerate(batch):
-        row["number"] = number
-    assert batch.to_pylist() == ROWS
-    assert ["test_paths.py, line" in text and "with_column" in text for text in warnings] == [True] * 3
-
-
-@pytest.mark.parametrize("size", [1, 3])
-def test_a_loop_that_keeps_the_rows_it_changes_gets_no_warning(warnings, size):
-    batch, kept = as_json(ROWS[:size]), []
-    assert [row["id"] for row in batch] == [1, 2, 3][:size]
-    for row in batch:
-        row["id"] *= 10
-        kept.append(row)
-
-    def changed():
-        for row in batch:
-            row["id"] *= 10
-            yield row
-
-    assert DocumentBatch(changed()) == DocumentBatch(kept)
-    assert [row["id"] for row in kept] == [10, 20, 30][:size]
-    assert not warnings
+def test_a_batch_shares_no_object_with_its_maker_or_its_readers(batch):
+    shared = {"n": [0]}
+    for made in batch.with_column("s", [shared] * 3).take([0, 0]), DocumentBatch([{"s": shared}] * 2):
+        shared["n"].append(1)
+        first, second = made.to_pylist()
+        first["s"]["n"].clear()
+        made.column("s")[0].clear()
+        made.column("s.n")[0].clear()
+        assert [second["s"], *made.column("s")] == [{"n": [0]}] * 3

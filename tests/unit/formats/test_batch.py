@@ -62,7 +62,7 @@ def test_a_new_field_may_be_null_everywhere(batch):
 def test_numpy_values_and_nan_are_written():
     rows = [{"v": np.array([1, 2]), "s": np.float32(0.5), "b": np.True_, "inf": float("inf"), "none": None}]
     with open(JsonlWriter("out").process(DocumentBatch(rows))) as file:
-        assert json.load(file) == {"v": [1, 2], "s": 0.5, "b": True, "inf": float("inf"), "none": None}
+        assert json.load(file) == {"v": [1, 2], "s": 0.5, "b": True, "inf": None, "none": None}
 
 
 def test_times_from_numpy_and_pandas_are_written_as_text(written):
