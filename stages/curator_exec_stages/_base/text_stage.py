@@ -9,7 +9,14 @@ from typing import Any, Literal, TypeVar
 
 from curator_exec import ProcessingStage, RunInfo, SpecError
 from curator_exec.toolkit import checks
-from curator_exec_stages._base.fields import FIELD, note_fields, refuse_overwrite, require_fields
+from curator_exec_stages._base.fields import (
+    FIELD,
+    field_names,
+    has_field,
+    note_fields,
+    refuse_overwrite,
+    require_fields,
+)
 from curator_exec_stages._documents.batch import DocumentBatch, find
 from curator_exec_stages._documents.paths import parse_path
 
@@ -33,6 +40,7 @@ class TextStage(ProcessingStage[DocumentBatch, DocumentBatch]):
     on_non_text: Literal["error", "missing"] = "error"
     optional_field: bool = False
     overwrite: bool = False
+    _warned = False
 
     def __post_init__(self) -> None:
         if problems := list(self._problems()):
@@ -86,6 +94,8 @@ class TextStage(ProcessingStage[DocumentBatch, DocumentBatch]):
         texts = checked_batch(batch).column(self.text_field)
         kinds = set(map(type, texts))
         self._check_fields(batch, self.text_field)
+        if kinds == {type(None)} and not (self._warned or self.optional_field):
+            self._warn_if_absent(batch)
         if kinds <= {str, type(None)}:
             return texts
         checked = []
@@ -101,6 +111,20 @@ class TextStage(ProcessingStage[DocumentBatch, DocumentBatch]):
                 )
             checked.append("\n".join(parts) if parts else None)
         return checked
+
+    def _warn_if_absent(self, batch: DocumentBatch) -> None:
+        """For a file of many batches, the error comes only when the last one is done, which may be hours away."""
+        if not has_field(batch, self.text_field):
+            from loguru import logger
+
+            self._warned = True
+            logger.warning(
+                "No row in the batch that starts at {} has the field {!r}. They have {}. "
+                "The run will fail unless another row of that file has it",
+                batch.locate(0),
+                self.text_field,
+                ", ".join(field_names(batch)) or "no fields",
+            )
 
 
 def checked_batch(task: object) -> DocumentBatch:

@@ -25,6 +25,7 @@ _KINDS: tuple[tuple[Any, str], ...] = (
     (dict, "an object"),
     ((list, tuple), "a list"),
     (datetime.datetime, "a timestamp"),
+    (datetime.timedelta, "a duration"),
 )
 # Parquet readers refuse a schema of more than 100 levels, and each list takes two.
 MAX_DEPTH = 48
@@ -61,30 +62,45 @@ def _kind(cls: type) -> str:
     return next((word for base, word in _KINDS if issubclass(cls, base)), f"a {cls.__name__}")
 
 
-def _check_one_kind(values: Sequence[Any], path: str, depth: int = 0, size: int | None = None) -> None:
-    """Arrow would turn True beside 1.5 into 1.0, and text beside bytes into bytes."""
+def _check_one_kind(values: Sequence[Any], path: str, depth: int = 0, size: int | None = None) -> bool:
+    """Arrow would turn True beside 1.5 into 1.0, and text beside bytes into bytes.
+
+    Returns whether there are pandas times with nanoseconds, which Arrow would cut off.
+    """
     kinds = {_kind(cls) for cls in set(map(type, values)) if cls is not type(None)}
     if len(kinds) > 1:
         raise _Unfit(f"{path!r} is {' in one place and '.join(sorted(kinds)[:2])} in another")
     if depth == MAX_DEPTH and kinds & {"a list", "an object"}:
         raise _Unfit(f"it nests more than {MAX_DEPTH} deep")
     if kinds == {"a list"}:
-        _check_one_kind(
+        return _check_one_kind(
             [item for v in values if isinstance(v, list | tuple) for item in v], f"{path}[]", depth + 1
         )
-    elif kinds == {"an object"}:
+    if kinds == {"an object"}:
         check_width(values, repr(path), size)
         members: dict[str, list[Any]] = {}
         for value in values:
             for key, member in (value or {}).items():
                 members.setdefault(key, []).append(member)
-        for key, column in members.items():
+        inner = [
             _check_one_kind(column, f"{path}.{key}", depth + 1, size or len(values))
+            for key, column in members.items()
+        ]
+        return any(inner)
+    timed = bool(kinds & {"a timestamp", "a duration"})
+    return timed and any(getattr(v, "nanosecond", 0) or getattr(v, "nanoseconds", 0) for v in values)
+
+
+def _in_nanoseconds(kind: Any) -> Any:
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("ns", kind.tz)
+    return pa.duration("ns") if pa.types.is_duration(kind) else kind
 
 
 def inferred_array(values: Sequence[Any], field: str) -> Any:
     """`values` as an array of the type that they suggest. Raises one of `REFUSALS` if there is none."""
-    _check_one_kind(values, field)
+    if _check_one_kind(values, field):
+        return pa.array(values, map_type(pa.array(values).type, _in_nanoseconds))
     try:
         return pa.array(values)
     except OverflowError:

@@ -85,9 +85,12 @@ def _remade(array: Any, old: list[Any], new: list[Any]) -> Any:
     nulls, kinds = pa.array([value is None for value in new], pa.bool_()), set(map(type, new)) - {type(None)}
     if pa.types.is_struct(array.type) and kinds == {dict}:
         return _remade_struct(array, old, new, nulls)
-    if _is_list(array.type) and kinds == {list} and _starts(old) == (starts := _starts(new)):
+    if _is_list(array.type) and kinds == {list}:
         was, now = ([item for items in values for item in items or ()] for values in (old, new))
-        items = _remade(array.flatten(), was, now)
+        if _starts(old) == (starts := _starts(new)):
+            items = _remade(array.flatten(), was, now)
+        else:
+            items = _remade(pa.nulls(len(now), array.type.value_type), [None] * len(now), now)
         return None if items is None else type(array).from_arrays(starts, items, mask=nulls)
     replacements = _as_type([new[row] for row in changed], array.type)
     return None if replacements is None else _replaced(array, changed, replacements)

@@ -132,6 +132,16 @@ def test_types_follow_a_renamed_column_and_the_neighbours_of_a_new_member():
     assert features(table) == {"class": LABEL}
 
 
+def test_nanoseconds_and_narrow_types_survive_being_moved():
+    def reshape(row):
+        turns = [{**turn, "new": 1} for turn in (row["turns"] or [])[1:]]
+        return {"copy": [{"at": row["seen"]}], "seen": row["seen"], "turns": turns}
+
+    table = through(MapRows(reshape), batch=DocumentBatch(TABLE)).to_arrow()
+    assert table["copy"].combine_chunks().flatten().field("at") == TABLE["seen"].combine_chunks()
+    assert table["turns"].type.value_type == pa.struct([("n", pa.int16()), ("new", pa.int64())])
+
+
 def test_features_outlive_other_columns_and_not_their_own():
     batch = through(
         EmailRedactor(), FunctionScorer(len, "meta.size"), FunctionScorer(len), batch=DocumentBatch(TABLE)
