@@ -1,5 +1,9 @@
 """Helpers for people who write stages or backends. The stage library and the adapters use nothing else of the core's."""
 
+from curator_exec._identity.caches import CacheIdentity
+from curator_exec._identity.files import file_digest
+from curator_exec._identity.stage import fingerprint
+from curator_exec._identity.untracked import untracked
 from curator_exec._util import checks
 from curator_exec._util.code import code_digest
 from curator_exec._util.files import atomic_write
@@ -9,10 +13,12 @@ from curator_exec._util.machine import DEVICE_VARIABLES, gpu_ids, gpu_memory_gb,
 from curator_exec._util.processes import die_with_parent, exit_cause
 from curator_exec._util.row_calls import FatalError, RetryLaterError, RowCalls
 from curator_exec._util.scratch import scratch_folder
+from curator_exec._util.secrets import hidden
 from curator_exec._util.urls import masked
 
 __all__ = [
     "DEVICE_VARIABLES",
+    "CacheIdentity",
     "FatalError",
     "RetryLaterError",
     "RowCalls",
@@ -23,10 +29,14 @@ __all__ = [
     "die_with_parent",
     "digest",
     "exit_cause",
+    "file_digest",
+    "fingerprint",
     "gpu_ids",
     "gpu_memory_gb",
+    "hidden",
     "is_async",
     "masked",
     "scratch_folder",
+    "untracked",
     "usable_cpus",
 ]

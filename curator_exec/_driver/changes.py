@@ -1,146 +1,150 @@
-"""Describes a pipeline for its checkpoint, and says how it differs from the one whose work that holds."""
+"""A pipeline's identity, and what a checkpoint must do about the ways in which it has changed."""
 
 from __future__ import annotations
 
-import inspect
 import json
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import attrs
 
+from curator_exec import storage
 from curator_exec._driver.hooks import blamed_on
+from curator_exec._driver.old_changes import Description, changes, describe_pipeline, phase_to_redo
+from curator_exec._identity import older
+from curator_exec._identity.stage import Change, Record, StageIdentity
 from curator_exec._model.errors import SpecError
-from curator_exec._model.rules import FIELDS
 from curator_exec._spec.spec import BarrierSpec, PipelineSpec, StageSpec
-from curator_exec._util.identity import UnstableError, describe, digest
+from curator_exec._util.identity import digest
 
-_TITLE = ""
-_PYTHON = "the version of Python"
+__all__ = ["Description", "PipelineIdentity", "changes", "describe_pipeline", "fingerprint", "phase_to_redo"]
 
-
-@attrs.frozen
-class Description:
-    """A mapping for each stage in each list. Format 1 checkpoints hold only `params`.
-
-    Attributes:
-        params: Its name and class, under the key "", and its parameters as text.
-        arguments: Its parameters again, with every lambda alike: a lambda's body counts as code.
-        code: Digests of the user's code in it.
-    """
-
-    params: Sequence[Mapping[str, str]]
-    arguments: Sequence[Mapping[str, str]] | None = None
-    code: Sequence[Mapping[str, str]] | None = None
-
-    @property
-    def fingerprint(self) -> str:
-        """A digest of every stage's class and parameters."""
-        return digest(json.dumps(self.params, sort_keys=True))
+_FORMAT = 3
+_ALLOWED = {None: ("code",), "keep": ("code", "argument"), "redo": ("code", "argument", "stages")}
 
 
-@attrs.frozen
-class Change:
-    """One difference, and the first phase that it affects."""
+class Verdict(NamedTuple):
+    """The first phase whose work is void, if any is, and what to tell the user."""
 
-    phase: int
-    kind: str = attrs.field(validator=attrs.validators.in_(("stages", "argument", "code")))
-    text: str
+    first_void: int | None
+    notes: list[str]
 
 
-def describe_pipeline(spec: PipelineSpec, *, exact: bool) -> Description:
-    """With `exact`, code is described too, and a parameter that has no stable identity is refused."""
-    params, arguments, code = [], [], []
+def fingerprint(spec: PipelineSpec) -> str:
+    """A digest of every stage's name, class and `params()`. Writers' manifests hold it, so it must stay the same."""
+    described = []
     for stage in spec.stages:
         with blamed_on(stage.name, "params"):
-            values = {str(name): value for name, value in stage.stage.params().items()}
-        title = {_TITLE: f"{stage.name!r} ({type(stage.stage).__name__})"}
-        params.append(title | {name: _text(stage, name, value, exact) for name, value in values.items()})
-        if exact:
-            from curator_exec._util.code import code_digests
-
-            arguments.append({n: _text(stage, n, value, exact, lambdas=False) for n, value in values.items()})
-            digests = code_digests(stage.stage, ignore=FIELDS)
-            code.append(digests and digests | {_PYTHON: sys.implementation.cache_tag})
-    return Description(params, arguments, code)
+            params = {str(name): older.argument_text(value) for name, value in stage.stage.params().items()}
+        described.append({older.TITLE: _title(stage)} | params)
+    return digest(json.dumps(described, sort_keys=True))
 
 
-def changes(before: Description, now: Description, spec: PipelineSpec) -> Iterator[Change]:
-    """How `now`, which describes `spec`, differs from `before`."""
-    phases = [
-        number
-        for number, phase in enumerate(spec.phases)
-        for _ in range(sum(len(step.stages) for step in phase.steps) + bool(phase.barrier))
-    ]
-    titles = [[stage[_TITLE] for stage in description.params] for description in (before, now)]
-    for at, stage in enumerate(spec.stages):
-        if titles[0][at : at + 1] != titles[1][at : at + 1]:
-            break
-        old, new = before.params[at], now.params[at]
-        compared = (
-            (before.arguments[at], now.arguments[at]) if before.arguments and now.arguments else (old, new)
-        )
-        for name in sorted(_differing(*compared) - set(FIELDS)):
-            if name in old or new[name] != _default(stage, name):  # Or else an upgrade has added it.
-                was, is_now = (values.get(name, "absent")[:200] for values in (old, new))
-                yield Change(
-                    phases[at], "argument", f"in stage {new[_TITLE]}, {name} was {was} and now is {is_now}"
+class PipelineIdentity:
+    """All that a pipeline's results depend on. Make it after `preflight`, and then call `compare` once.
+
+    Args:
+        own_paths: What the run itself writes, such as its checkpoint and its report. A None is passed over.
+    """
+
+    def __init__(self, spec: PipelineSpec, own_paths: Iterable[str | os.PathLike[str] | None] = ()) -> None:
+        self._spec, self._identities = spec, list[StageIdentity]()
+        written = [
+            use.path for stage in spec.stages for use in stage.stage.declared_paths() if use.kind != "input"
+        ]
+        outputs = [storage.locate(path).resolved() for path in (*own_paths, *written) if path]
+        for position, stage in enumerate(spec.stages):
+            with blamed_on(stage.name, "params"):
+                identity = StageIdentity(
+                    stage.stage, outputs, reads_files=position > 0 or not spec.has_source
                 )
-        if before.code and now.code and (edited := _differing(before.code[at], now.code[at])):
-            names = (
-                [_PYTHON]
-                if _PYTHON in edited and before.code[at] and now.code[at]
-                else sorted(edited - {_PYTHON})
-            )
-            yield Change(
-                phases[at], "code", f"the code of stage {stage.name!r} has changed ({', '.join(names[:5])})"
-            )
-    if titles[0] != titles[1]:
-        same = next(
-            (n for n, (a, b) in enumerate(zip(*titles, strict=False)) if a != b), min(map(len, titles))
-        )
-        phase = phases[same] if same < len(phases) else phases[-1]
-        yield Change(
-            phase, "stages", f"its stages were {', '.join(titles[0])} and now are {', '.join(titles[1])}"
-        )
+            if identity.unseen_arguments:
+                raise SpecError(
+                    f"stage {stage.name!r}: a checkpoint cannot tell whether it has changed, as "
+                    f"{identity.unseen_arguments[0]}. Define params() to return the values that decide its results"
+                )
+            self._identities.append(identity)
 
+    def record(self, *, ended: bool = False) -> dict[str, Any]:
+        """What a checkpoint stores: at the start of a run, and with `ended` once more at its end."""
+        if ended:
+            for identity in self._identities:
+                identity.note_written()
+        return {
+            "format": _FORMAT,
+            "titles": list(map(_title, self._spec.stages)),
+            "stages": [attrs.asdict(identity.record) for identity in self._identities],
+        }
 
-def phase_to_redo(found: Sequence[Change], on_change: str | None, folder: object) -> int | None:
-    """The first phase whose work is void, if any is. Raises if `on_change` does not allow these changes."""
-    allowed = {None: ("code",), "keep": ("code", "argument"), "redo": ("code", "argument", "stages")}[
-        on_change
-    ]
-    if refused := [change for change in found if change.kind not in allowed]:
-        keep = (
-            "" if any(c.kind == "stages" for c in refused) else ', or on_change="keep" to accept the old work'
-        )
-        raise SpecError(
-            f"the checkpoint {folder} holds the work of another pipeline: {'; '.join(c.text for c in refused)}. "
-            f'Undo the change, or pass on_change="redo" to do again what it affects{keep} (--on-change)'
-        )
-    return None if on_change == "keep" else min((change.phase for change in found), default=None)
+    def compare(
+        self,
+        stored: Mapping[str, Any] | None,
+        *,
+        on_change: str | None,
+        folder: object,
+        last_active: float | None = None,
+        holds_work: bool = True,
+    ) -> Verdict:
+        """What becomes of the work of the pipeline that `stored` records. Raises if `on_change` forbids a change.
 
-
-def _differing(old: Mapping[str, str], new: Mapping[str, str]) -> set[str]:
-    return {name for name in old.keys() | new.keys() if old.get(name) != new.get(name)}
-
-
-def _text(stage: StageSpec | BarrierSpec, name: str, value: Any, exact: bool, *, lambdas: bool = True) -> str:
-    try:
-        text = describe(value, lambdas=lambdas)
-    except UnstableError as error:
-        if exact:
+        Args:
+            stored: An earlier `record`, or the columns of a checkpoint of format 1 or 2.
+            last_active: The time at which the earlier run last wrote to the checkpoint.
+        """
+        is_current = stored and stored["format"] == _FORMAT
+        records = dict(zip(stored["titles"], stored["stages"], strict=True)) if stored and is_current else {}
+        for stage, identity in zip(self._spec.stages, self._identities, strict=True):
+            before = records.get(_title(stage))
+            identity.look_at_files(before and Record(**before), last_active)
+        if stored is None or not holds_work:
+            return Verdict(None if stored is None else 0, list(self._warnings()))
+        found = list(self._changes(stored, last_active))
+        if refused := [change for _, change in found if change.kind not in _ALLOWED[on_change]]:
+            keep = ', or on_change="keep" to accept the old work' * all(c.kind != "stages" for c in refused)
             raise SpecError(
-                f"stage {stage.name!r}: a checkpoint cannot tell whether {name} has changed: {error}. "
-                "Define params() to return the values that decide the stage's results"
-            ) from None
-        text = type(value).__qualname__
-    return text if len(text) <= 1000 else f"{text[:100]}... ({digest(text)})"
+                f"the checkpoint {folder} holds the work of another pipeline: {'; '.join(c.text for c in refused)}. "
+                f'Undo the change, or pass on_change="redo" to do again what it affects{keep} (--on-change)'
+            )
+        if not found:
+            return Verdict(None, [])
+        texts = "; ".join(change.text for _, change in found)
+        if on_change == "keep":
+            return Verdict(None, [f"{texts}: the old work is kept"])
+        note = f'{texts}: what that affects is done again (on_change="keep" would keep it)'
+        return Verdict(min(phase for phase, _ in found), [note])
+
+    def _warnings(self) -> Iterator[str]:
+        """Said before the first run, as after a crash it would be too late."""
+        for stage, identity in zip(self._spec.stages, self._identities, strict=True):
+            for why in identity.unseen:
+                yield f"a resumed run will have to do the work of stage {stage.name!r} again: {why}"
+
+    def _changes(self, stored: Mapping[str, Any], last_active: float | None) -> Iterator[tuple[int, Change]]:
+        """Each difference, with the first phase that it affects."""
+        phases = [
+            number
+            for number, phase in enumerate(self._spec.phases)
+            for _ in range(sum(len(step.stages) for step in phase.steps) + bool(phase.barrier))
+        ]
+        is_current = stored["format"] == _FORMAT
+        were = stored["titles"] if is_current else [params[older.TITLE] for params in stored["params"]]
+        are = list(map(_title, self._spec.stages))
+        same = next(
+            (n for n, (a, b) in enumerate(zip(were, are, strict=False)) if a != b), min(len(were), len(are))
+        )
+        for at, identity in enumerate(self._identities[:same]):
+            found = (
+                identity.changes(Record(**stored["stages"][at]), are[at])
+                if is_current
+                else older.changes(identity, stored, at, are[at], last_active)
+            )
+            unseen = (Change("code", f"stage {are[at]} counts as changed: {why}") for why in identity.unseen)
+            yield from ((phases[at], change) for change in (*found, *unseen))
+        if were != are:
+            text = f"its stages were {', '.join(were)} and now are {', '.join(are)}"
+            yield phases[min(same, len(phases) - 1)], Change("stages", text)
 
 
-def _default(stage: StageSpec | BarrierSpec, name: str) -> str | None:
-    parameter = inspect.signature(type(stage.stage).__init__).parameters.get(name)
-    if parameter is None or parameter.default is parameter.empty:
-        return None
-    return _text(stage, name, parameter.default, exact=False)
+def _title(stage: StageSpec | BarrierSpec) -> str:
+    return f"{stage.name!r} ({type(stage.stage).__name__})"

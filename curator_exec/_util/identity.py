@@ -1,4 +1,4 @@
-"""Stable identities for inputs and stage parameters. They come from values, never from pickle bytes."""
+"""Text and digests for plain values, which are the same in every process and every release."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from typing import Any
 
 import attrs
 
-_BY_TEXT = (
+BY_TEXT = (
     *(int, float, complex, range, decimal.Decimal, fractions.Fraction, uuid.UUID),
     *(datetime.date, datetime.time, datetime.timedelta),
 )
@@ -76,7 +76,7 @@ def describe(value: Any, depth: int = 0, *, lambdas: bool = True) -> str:
             return f"{kind}.{value.name}"
         case None | str():
             return ascii(value)
-        case _ if isinstance(value, _BY_TEXT):
+        case _ if isinstance(value, BY_TEXT):
             return str(value) if type(value) in (int, float, bool) else f"{kind}({value})"
         case bytes() | bytearray():
             return f"bytes({digest(memoryview(value))})"

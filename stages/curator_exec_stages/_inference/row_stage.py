@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import os
 import pkgutil
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import attrs
 
-from curator_exec import PathUse, PreviewInfo, ProcessingStage, RunInfo, SpecError, count
-from curator_exec.toolkit import FatalError, RowCalls, checks
+from curator_exec import PathUse, PreviewInfo, ProcessingStage, RunInfo, SpecError, count, storage
+from curator_exec.toolkit import CacheIdentity, FatalError, RowCalls, checks
 from curator_exec_stages._documents.batch import DocumentBatch
 from curator_exec_stages._inference.cache import AnswerCache
-
-_FOLDER = checks.Rule(
-    lambda v: checks.PATH.test(v) and "://" not in os.fspath(v), "a local folder that every node can reach"
-)
 
 
 @attrs.define
@@ -48,20 +44,32 @@ class RowStage(RowCalls, ProcessingStage[DocumentBatch, DocumentBatch]):
 
     cache_dir: str | os.PathLike[str] | None
     _cache: AnswerCache | None = None
+    _identity: CacheIdentity | None = None
     _preview: PreviewInfo | None = None
 
     def __post_init__(self) -> None:
         if problems := list(self._problems()):
             raise SpecError(*(f"{type(self).__name__}: {problem}" for problem in problems))
         if self.cache_dir is not None:
-            self._cache = AnswerCache(os.path.abspath(os.path.expanduser(self.cache_dir)))
+            self._cache = AnswerCache(storage.locate(self.cache_dir, private=True, owner=type(self).__name__))
 
     def params(self) -> Mapping[str, Any]:
         return {name: value for name, value in super().params().items() if name != "cache_dir"}
 
     def declared_paths(self) -> Iterable[PathUse]:
         if self._cache and not self._cache.read_only:
-            yield PathUse(self._cache.folder, "shared", argument="cache_dir")
+            yield PathUse(
+                self._cache.folder.path, "shared", argument="cache_dir", guard=self._saving_identity
+            )
+
+    @contextlib.contextmanager
+    def _saving_identity(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            if self._identity:
+                with contextlib.suppress(OSError):  # Without the record, a cache can only miss.
+                    self._identity.save()
 
     def for_preview(self, preview: PreviewInfo) -> Self:
         changed = copy.copy(self)
@@ -70,9 +78,24 @@ class RowStage(RowCalls, ProcessingStage[DocumentBatch, DocumentBatch]):
         return changed
 
     def before_run(self, run: RunInfo) -> None:
-        if self._cache and not self._cache.read_only:  # Find out before a call is paid for.
-            os.makedirs(self._cache.folder, exist_ok=True)
-            tempfile.TemporaryFile(dir=self._cache.folder).close()
+        if self._cache:
+            self._cache.prepare()
+
+    def _cache_version(self, run: RunInfo) -> str:
+        """A digest of the stage's code, values and files, for a stage whose requests do not hold them all.
+
+        Call it in `before_run`. It is empty if there is no cache.
+        """
+        if not self._cache:
+            return ""
+        self._identity = CacheIdentity(self, run.stage, self._cache.folder)
+        if self._identity.changes:
+            from loguru import logger
+
+            logger.warning(
+                "{}, so earlier answers in cache_dir are not used", "; ".join(self._identity.changes)
+            )
+        return self._identity.version
 
     def process(self, task: DocumentBatch) -> DocumentBatch:
         """Call a plain function on each row in turn, as a unit test would. A pipeline does not come here."""
@@ -85,7 +108,7 @@ class RowStage(RowCalls, ProcessingStage[DocumentBatch, DocumentBatch]):
         )
 
     def _problems(self) -> Iterator[str]:
-        yield from checks.attribute_problems(self, cache_dir=checks.optional(_FOLDER))
+        yield from checks.attribute_problems(self, cache_dir=checks.optional(checks.PATH))
 
     def _resolved(self, argument: str, name: str) -> Any:
         """The function that `name`, as in "module:function", stands for."""
@@ -105,14 +128,17 @@ class RowStage(RowCalls, ProcessingStage[DocumentBatch, DocumentBatch]):
         return list(map(RowCall, task.to_pylist()))
 
     def _cached(self, call: RowCall) -> list[Any] | None:
-        found = self._cache.get(call.request) if self._cache else None
+        try:
+            found = self._cache.get(call.request) if self._cache else None
+        except (OSError, SpecError) as error:  # It is no fault of the row's, so on_error must not skip it.
+            raise FatalError(f"cannot read an answer from cache_dir: {error}") from None
         if found is not None:
             call.count("cache_hits")
         return found
 
-    def _stored(self, call: RowCall, outputs: list[Any]) -> list[Any]:
+    def _stored(self, call: RowCall, outputs: list[Any], *, replace: bool = False) -> list[Any]:
         try:
-            return self._cache.put(call.request, outputs) if self._cache else outputs
+            return self._cache.put(call.request, outputs, replace=replace) if self._cache else outputs
         except OSError as error:
             raise FatalError(f"cannot store an answer in cache_dir: {error}") from None
 
