@@ -10,6 +10,7 @@ import inspect
 import math
 import os
 import pathlib
+import re
 import sys
 import types
 import typing
@@ -23,7 +24,9 @@ from curator_exec._config.lookup import find_attribute, find_type, library_class
 from curator_exec._config.problems import Problems, build, errors_at
 from curator_exec._config.values import Value
 from curator_exec._model.errors import nearest, suggest
+from curator_exec._util.secrets import hidden
 
+_FILE_NAME = re.compile(r".*\w\.(txt|lst|list|csv|tsv|jsonl?|ya?ml|parquet|xlsx?)(\.(gz|zst|bz2|xz))?", re.IGNORECASE)
 _SWITCHES = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
 _COLLECTIONS = (
     *(list, tuple, set, frozenset),
@@ -118,12 +121,26 @@ def convert(value: Value, hint: Any, key: str) -> Any:
         if (found := _single(value, kinds)) is not None:
             return found
         if collection:
+            if _names_a_file(value.text) and not _holds_paths(kinds[collection]):
+                raise value.refusal(
+                    f"{key} takes a list, and {value.text!r} looks like a file's name. The file is not read: list "
+                    f"its entries here or, to mean this one entry, write [{value.text}]"
+                )
             return _collect([value], collection, kinds[collection], key)
     if wanted := _in_words(kinds):
         shown = value.text if value.text and not isinstance(value.data, str) else repr(value.plain())
         quotes = f". To mean the text, write '{shown}'" if str in kinds and shown == value.text else ""
-        raise value.refusal(f"{key}={shown:.60}: use {wanted}{quotes}")
+        raise value.refusal(f"{key}={hidden(shown):.60}: use {wanted}{quotes}")
     return value.plain()
+
+
+def _names_a_file(text: str) -> bool:
+    return bool(_FILE_NAME.fullmatch(text)) or os.path.isfile(os.path.expanduser(text))
+
+
+def _holds_paths(inner: Iterable[Any]) -> bool:
+    kinds = {typing.get_origin(option) or option for hint in inner for option in _options(hint)}
+    return not kinds.isdisjoint((os.PathLike, pathlib.Path))
 
 
 def _takes_object(kinds: Collection[Any], named: Value) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 from curator_exec._config.values import Value, scalar
+from curator_exec._config.variables import filled
 from curator_exec._model.errors import SpecError
 
 _MOST_BYTES = 16 * 2**20
@@ -111,11 +112,12 @@ def _value(node: yaml.Node, place: _Place, depth: int) -> Value:
     if not isinstance(node, yaml.ScalarNode):
         children = [_value(child, place, depth + 1) for child in _children(node)]
         return Value(_mapping(children) if isinstance(node, yaml.MappingNode) else children, at)
+    text = filled(node.value, at)
     if node.style or node.tag:
-        return Value(node.value, at, node.value)
+        return Value(text, at, text)
     if re.search(f"^{_ODD_SPACE}|{_ODD_SPACE}$", node.value):
         raise SpecError(f"{at}: {node.value!r:.60} has a space that is not a plain one: type it again")
-    return scalar(node.value, at)
+    return scalar(text, at)
 
 
 def _mapping(children: list[Value]) -> dict[str, Value]:
@@ -144,6 +146,7 @@ def _advice(line: str, earlier: list[str]) -> str:
         (r"\A[ -]*\t", "Indent with spaces, not tabs"),
         (r"\A```", "Remove the Markdown fence"),
         (_ODD_SPACE, "This line or one just before has a space that is not a plain one: type it again"),
+        (r"\A.*[\[{].*\$\{", "Inside brackets or braces, put a value with ${...} in quotes"),
         (r"^\s*//", "A comment starts with #"),
         (r'\A.*"[^"\n]*\\', "Put text with backslashes in single quotes"),
         (r"\A.*([:,\[-] *[*@%`]|: +[^\s{\[\"'].*: )", "Put the value in quotes"),

@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 
 from curator_exec._model.errors import SpecError
+from curator_exec._util.secrets import hidden
 
 _WORDS: dict[str, object] = {
     **dict.fromkeys(["", "~", "null", "Null", "NULL", "None"]),
@@ -50,7 +51,7 @@ class Value:
 
     def refusal(self, problem: str) -> SpecError:
         """An error that names this value's place."""
-        return SpecError(f"{self.place}: {problem}")
+        return SpecError(f"{self.place}: {hidden(problem)}")
 
 
 def scalar(text: str, place: str) -> Value:

@@ -6,7 +6,6 @@ import copy
 import json
 import math
 import os
-import re
 from collections.abc import Mapping, Set
 from typing import Any
 
@@ -21,9 +20,10 @@ from curator_exec._planning.backend import Backend
 from curator_exec._planning.fit import describe, fit_notes, shortfalls, worker_count
 from curator_exec._planning.registry import backend_names, find_backend
 from curator_exec._spec.spec import PipelineSpec, StageSpec, StepSpec
+from curator_exec._util import secrets
 
 _FORMAT = 1
-_SECRET_VARIABLE = re.compile(r"([A-Z0-9]+_)*[A-Z0-9]*(KEY|TOKEN|SECRET|PASSWORD)(_[A-Z0-9]+)*")
+_HOLD_VARIABLES = ("env", "env_vars")  # The setting, and what Ray calls it.
 
 
 class Explanation:
@@ -56,6 +56,8 @@ def explain(
         cluster = Cluster.load(cluster)
     elif not isinstance(cluster, Cluster | None):
         raise SpecError(f"cluster={cluster!r:.80}: use the path of a cluster file, or a Cluster")
+    for stage in spec.stages:
+        secrets.remember_stage(stage.stage)
     declared, chosen = cluster is not None, None if backend is None else find_backend(backend)
     cluster = cluster or (chosen and chosen.own_cluster()) or Cluster.this_machine()
     if chosen:
@@ -156,16 +158,16 @@ def _sizing(sizing: Sizing) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """`value` in the types that strict JSON has, without the values of variables such as API_KEY."""
+    """`value` in the types that strict JSON has, and without what may be secret."""
     if isinstance(value, Mapping):
         return {
-            str(key): "***"
-            if isinstance(item, str) and _SECRET_VARIABLE.fullmatch(str(key))
-            else _plain(item)
+            str(key): _plain(
+                secrets.shown_variables(item) if key in _HOLD_VARIABLES and isinstance(item, Mapping) else item
+            )
             for key, item in value.items()
         }
     if isinstance(value, list | tuple | Set):
         return [_plain(item) for item in (sorted(value, key=str) if isinstance(value, Set) else value)]
-    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+    if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         return value
-    return str(value)
+    return secrets.hidden(str(value))

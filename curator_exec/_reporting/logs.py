@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from curator_exec._reporting.formatting import printable
+from curator_exec._util.secrets import hidden
 from curator_exec._worker.log_capture import running_stage
 from curator_exec._worker.messages import Line
 
 
 def tagged(stage: str, text: str) -> str:
     """A stage's line, as the user sees it."""
-    return f"[{printable(stage)}] {text}"
+    return f"[{printable(stage)}] {hidden(text, queries=False)}"
 
 
 def emit(line: Line) -> None:

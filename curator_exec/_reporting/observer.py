@@ -16,6 +16,7 @@ from curator_exec._reporting.gauges import Gauge, gauges
 from curator_exec._reporting.records import RunRecord
 from curator_exec._reporting.terminal import Terminal
 from curator_exec._reporting.workers import LiveWorkers
+from curator_exec._util import secrets
 from curator_exec._worker.messages import Line
 
 _FRAME_S = 0.25
@@ -50,6 +51,8 @@ class Observer:
             from curator_exec._reporting.saving import checked_path
 
             self.report = checked_path(report)
+        for stage in result._spec.stages if result._spec else ():
+            secrets.remember_stage(stage.stage)
         self._result, self._wants_table = result, progress is True
         self._terminal, self._live = Terminal(), LiveWorkers(result)
         self._began, self._next_publish = time.monotonic(), 0.0
@@ -87,7 +90,7 @@ class Observer:
 
     def tell(self, text: str) -> None:
         """Print a message for the user, whatever the progress setting."""
-        self._terminal.print("curator-exec: " + printable(text, keep="\n"))
+        self._terminal.print("curator-exec: " + printable(secrets.hidden(text), keep="\n"))
 
     def check_rows(self, writers: Collection[str], *, collected: bool) -> None:
         """Every task has ended: warn of the stages that dropped all their rows."""
@@ -131,7 +134,7 @@ class Observer:
         result = self._result
         if self._wants_table and (result.status != "failed" or result._workers):
             size = self._terminal.size()
-            self._terminal.print(summary(result, size.columns if size else None))
+            self._terminal.print(secrets.hidden(summary(result, size.columns if size else None)))
             return
         if self._wrote_lines:
             self.tell(headline(result))

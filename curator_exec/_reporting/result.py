@@ -14,6 +14,7 @@ from curator_exec._reporting.records import (
     StepStatus,
     WorkerRecord,
 )
+from curator_exec._util.secrets import hidden
 
 __all__ = ["Bottleneck", "Failure", "RunResult", "StageStats", "StepStatus", "WorkerRecord"]
 
@@ -43,7 +44,7 @@ class RunResult(RunRecord):
         """The closing table, with drops, the stages' own metrics and the bottleneck."""
         from curator_exec._reporting.table import summary
 
-        return summary(self)
+        return hidden(summary(self))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the report as JSON or as one self-contained HTML page, according to the suffix."""

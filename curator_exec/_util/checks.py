@@ -8,6 +8,8 @@ import os
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
+from curator_exec._util import secrets
+
 
 class Rule(NamedTuple):
     """A test of a value, and what passes it, in words that can follow "use"."""
@@ -19,10 +21,16 @@ class Rule(NamedTuple):
 def problems(values: Mapping[str, Any], rules: Mapping[str, Rule]) -> list[str]:
     """What is wrong with those of `values` that have a rule."""
     return [
-        f"{name}={values[name]!r}: use {rule.allowed}"
+        f"{name}={_shown(name, values[name])}: use {rule.allowed}"
         for name, rule in rules.items()
         if name in values and not rule.test(values[name])
     ]
+
+
+def _shown(name: str, value: object) -> str:
+    if name == "env":
+        value = secrets.shown_variables(value) if isinstance(value, Mapping) else "***"
+    return secrets.hidden(repr(value))
 
 
 def attribute_problems(owner: object, /, **rules: Rule) -> list[str]:
