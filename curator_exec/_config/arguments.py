@@ -26,7 +26,9 @@ from curator_exec._config.values import Value
 from curator_exec._model.errors import nearest, suggest
 from curator_exec._util.secrets import hidden
 
-_FILE_NAME = re.compile(r".*\w\.(txt|lst|list|csv|tsv|jsonl?|ya?ml|parquet|xlsx?)(\.(gz|zst|bz2|xz))?", re.IGNORECASE)
+_FILE_NAME = re.compile(
+    r".*\w\.(txt|lst|list|csv|tsv|jsonl?|ya?ml|parquet|xlsx?)(\.(gz|zst|bz2|xz))?", re.IGNORECASE
+)
 _SWITCHES = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
 _COLLECTIONS = (
     *(list, tuple, set, frozenset),

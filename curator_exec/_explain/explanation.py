@@ -162,7 +162,9 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {
             str(key): _plain(
-                secrets.shown_variables(item) if key in _HOLD_VARIABLES and isinstance(item, Mapping) else item
+                secrets.shown_variables(item)
+                if key in _HOLD_VARIABLES and isinstance(item, Mapping)
+                else item
             )
             for key, item in value.items()
         }

@@ -22,6 +22,9 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _HARMLESS_TEXT = re.compile(r"-?\d{1,4}([.,-]\d{1,4})*|true|false|yes|no|on|off|", re.IGNORECASE)
+_HARMLESS_VARIABLE = re.compile(
+    r"TZ|LANG|LC_[A-Z]+|TOKENIZERS_PARALLELISM|PYTORCH_CUDA_ALLOC_CONF|[A-Z_]*LOG_?LEVEL"
+)
 _ORDINARY_WORD = re.compile(r"[A-Za-z][a-z]{1,11}")
 _LOOKS_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9+=_-]{20,500}")
 _URL = re.compile(r"://[^\s'\"<>]*[^\s'\"<>.,:;)]")
@@ -47,7 +50,10 @@ def is_harmless(name: str, value: object) -> bool:
 
 def shown_variables(variables: Mapping[object, object]) -> dict[object, object]:
     """Environment variables, with *** for each value that is not known to be harmless."""
-    return {name: value if is_harmless(str(name), value) else "***" for name, value in variables.items()}
+    return {
+        name: value if is_harmless(str(name), value) or _HARMLESS_VARIABLE.fullmatch(str(name)) else "***"
+        for name, value in variables.items()
+    }
 
 
 def remember_variable(name: str, value: str) -> None:

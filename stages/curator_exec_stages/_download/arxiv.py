@@ -8,12 +8,11 @@ import os
 import posixpath
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from curator_exec import count, count_dropped
 from curator_exec.toolkit import checks, masked
-from curator_exec_stages._base.storage import checked_options
 from curator_exec_stages._base.tars import tar_files
 from curator_exec_stages._download.request import DownloadedFile, DownloadError, DownloadRequest
 from curator_exec_stages._download.source import DownloadSource, Record, base
@@ -56,8 +55,9 @@ class ArxivSource(DownloadSource):
         base_url: str = "s3://arxiv",
         **options: Any,
     ) -> None:
-        given = checked_options(options.get("storage_options"), type(self).__name__)
-        options["storage_options"] = {"requester_pays": True, **given}
+        given = options.get("storage_options") or {}
+        if isinstance(given, Mapping):  # DownloadStage refuses anything else.
+            options["storage_options"] = {"requester_pays": True, **given}
         super().__init__(download_dir, **options)
         self._check_options({"months": months}, months=checks.optional(_MONTHS))
         self.months = None if months is None else sorted(months)

@@ -41,7 +41,9 @@ class CommonCrawlSource(DownloadSource):
     ) -> None:
         if "max_attempts" not in options:
             options.setdefault("max_busy_attempts", _BUSY_ATTEMPTS)
-        super().__init__(download_dir, **{"backoff_s": 1, **options})
+        super().__init__(
+            download_dir, **{"backoff_s": 1, "revalidate": False, **options}
+        )  # A crawl never changes.
         names = list(crawls) if isinstance(crawls, list | tuple) else [crawls]
         has_news = any(str(name).startswith("CC-NEWS") for name in names)
         self._check_options(

@@ -6,10 +6,10 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from curator_exec import PathUse, ProcessingStage, SpecError
+from curator_exec import PathUse, ProcessingStage, SpecError, storage
 from curator_exec.toolkit import checks, masked
 from curator_exec_stages._base.reading import DocumentReader
-from curator_exec_stages._base.storage import PathLike, absolute
+from curator_exec_stages._base.storage import PathLike
 from curator_exec_stages._documents import DocumentBatch
 from curator_exec_stages._download.request import (
     DownloadedFile,
@@ -45,14 +45,16 @@ class UrlListSource(DownloadSource):
         **options: Any,
     ) -> None:
         super().__init__(download_dir, **options)
-        is_path = isinstance(urls, str | os.PathLike) and "://" not in str(urls)
+        is_path = isinstance(urls, str | os.PathLike) and not str(urls).lower().startswith(
+            ("http:", "https:")
+        )
         if not (is_path or isinstance(urls, list | tuple)):  # The value is left out, as it may hold a secret.
             raise SpecError(f"{type(self).__name__}: urls: use a list, or a text file's path")
         self._check_options(
             {"reader": reader}, reader=checks.optional(checks.Rule(callable, "a reader's class"))
         )
         self._urls = (
-            absolute(urls, type(self).__name__)
+            storage.locate(urls, owner=type(self).__name__).path
             if isinstance(urls, str | os.PathLike)
             else [as_request(url) for url in urls]
         )

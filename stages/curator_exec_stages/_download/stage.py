@@ -7,36 +7,37 @@ import os
 import random
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, TypeVar
 
 import attrs
 
-from curator_exec import PreviewInfo, ProcessingStage, Resources, SpecError, count
+from curator_exec import PreviewInfo, ProcessingStage, Resources, SpecError, count, storage
 from curator_exec.toolkit import checks, masked
+from curator_exec_stages._download.contents import checksum_like, ends_properly, is_page_instead
 from curator_exec_stages._download.request import (
     DownloadedFile,
     DownloadError,
     DownloadRequest,
     as_request,
 )
-from curator_exec_stages._download.store import Receipt, Slot, checksum_like, ends_properly
-from curator_exec_stages._download.transport import CannotResume, TransientError, Transport
+from curator_exec_stages._download.store import Partial, Receipt, Slot
+from curator_exec_stages._download.transport import Body, CannotResume, TransientError, Transport
 
 T = TypeVar("T")
 _BUSY_STATUSES = (429, 503)
 _LONGEST_BUSY_WAIT_S = 10
-_LOCAL_FOLDER = checks.Rule(
-    lambda v: checks.PATH.test(v) and "://" not in str(v), "the path of a local or mounted folder"
-)
 
 
 @attrs.define(slots=False, eq=False)
 class DownloadStage(ProcessingStage[str | DownloadRequest, DownloadedFile]):
-    """Downloads each URL or `DownloadRequest` into `download_dir`, unless it is there and whole.
+    """Downloads each URL or `DownloadRequest` into `download_dir`, unless it is there, whole and up to date.
 
     A worker fetches one file at a time, and a node has two workers unless `with_` says otherwise.
 
     Attributes:
+        download_dir: A local or mounted folder. On a cluster, every node must see the same one.
+        revalidate: Whether to ask the server if a file that is already there has changed. A file with a
+            checksum is never asked about.
         max_attempts: Attempts per URL, for faults that may pass: broken connections, 429, 503 and the like.
             An attempt that gets further than any before starts the count again, unless this is 1.
         max_busy_attempts: If set, the answers 429 and 503 count towards this instead, and the waits between
@@ -45,11 +46,13 @@ class DownloadStage(ProcessingStage[str | DownloadRequest, DownloadedFile]):
         max_wait_s: The longest wait. A URL whose server asks for a longer one fails at once.
         stall_timeout_s: How long a server may stay silent.
         max_bytes: Larger files are refused.
-        headers: Sent with every HTTP request.
+        headers: Sent with every HTTP request. After a redirect to another origin, only `User-Agent`, `From` and
+            the `Accept` headers are.
         storage_options: Passed to `s3fs.S3FileSystem` for s3:// URLs.
     """
 
     download_dir: str | os.PathLike[str]
+    revalidate: bool = attrs.field(default=True, kw_only=True)
     max_attempts: int = attrs.field(default=5, kw_only=True)
     max_busy_attempts: int | None = attrs.field(default=None, kw_only=True)
     backoff_s: float = attrs.field(default=0.5, kw_only=True)
@@ -66,7 +69,8 @@ class DownloadStage(ProcessingStage[str | DownloadRequest, DownloadedFile]):
     def __attrs_post_init__(self) -> None:
         problems = checks.attribute_problems(
             self,
-            download_dir=_LOCAL_FOLDER,
+            download_dir=checks.PATH,
+            revalidate=checks.FLAG,
             max_attempts=checks.whole(1),
             max_busy_attempts=checks.optional(checks.whole(1)),
             backoff_s=checks.number(0),
@@ -81,7 +85,12 @@ class DownloadStage(ProcessingStage[str | DownloadRequest, DownloadedFile]):
             problems.append("storage_options: use a mapping")
         if problems:
             raise SpecError(*(f"{type(self).__name__}: {problem}" for problem in problems))
-        self.download_dir = os.path.abspath(os.path.expanduser(self.download_dir))
+        folder = storage.locate(self.download_dir, owner=type(self).__name__)
+        if not folder.local:  # A download is resumed by appending, and later stages open it as a file.
+            raise SpecError(
+                f"{type(self).__name__}: download_dir={str(folder)!r}: use a local or mounted folder"
+            )
+        self.download_dir = folder.local
 
     def num_workers_per_node(self) -> float | None:
         return 2
@@ -108,13 +117,14 @@ class DownloadStage(ProcessingStage[str | DownloadRequest, DownloadedFile]):
             raise SpecError("there are no URLs: pass them to run(), or start with a UrlListReader")
         request = as_request(task)
         slot = Slot(os.fspath(self.download_dir), request)
-        if self._earlier_dir and (earlier := Slot(self._earlier_dir, request)).is_whole():
-            slot = earlier
-        fetched = False
-        if not slot.is_whole():
+        outdated = slot.stamp()
+        if self._earlier_dir and self._is_current(earlier := Slot(self._earlier_dir, request)):
+            slot, fetched = earlier, False
+        elif fetched := not self._is_current(slot):
             with slot.locked() as partial:
-                if fetched := not slot.is_whole():  # Another worker may have had the same URL.
-                    self._with_retries(request.url, lambda: self._attempt(slot, partial), partial.tell)
+                # Another worker may have had the same URL.
+                if fetched := slot.stamp() == outdated or not slot.is_whole():
+                    self._with_retries(request.url, lambda: self._attempt(slot, partial), partial.size)
         count("files_downloaded" if fetched else "files_already_present")
         return DownloadedFile(request.url, str(slot.final), slot.final.stat().st_size)
 
@@ -164,70 +174,93 @@ class DownloadStage(ProcessingStage[str | DownloadRequest, DownloadedFile]):
                     continue
                 raise DownloadError(f"{masked(url)}: {fault}{ending}", fault.status) from fault.__cause__
 
-    def _attempt(self, slot: Slot, partial: BinaryIO) -> None:
+    def _is_current(self, slot: Slot) -> bool:
+        """Whether the folder has the whole file, in the version that the server has now."""
+        if not slot.is_whole():
+            return False
+        if slot.request.checksum or not self.revalidate:
+            return True
+        url = slot.request.url
         try:
-            verified = self._transfer(slot, partial)
+            return slot.is_same_as(self._with_retries(url, lambda: self._connection().peek(url)))
+        except DownloadError as fault:
+            raise DownloadError(
+                f"{fault}. An earlier download of it is in download_dir, but may be out of date: to use such files "
+                "without asking the server, pass revalidate=False",
+                fault.status,
+            ) from fault.__cause__
+
+    def _attempt(self, slot: Slot, partial: Partial) -> None:
+        try:
+            body, is_whole = self._transfer(slot, partial)
         except CannotResume:
-            _empty(partial)
-            verified = self._transfer(slot, partial)
-        count("bytes_downloaded", partial.tell())
-        if not verified:
-            from loguru import logger
-
+            partial.empty()
+            body, is_whole = self._transfer(slot, partial)
+        if (
+            not is_whole
+        ):  # Nothing shows whether it was cut short, but two cuts would hardly fall on one byte.
             count("files_unverified")
-            logger.warning(
-                "{} came without a length, so it may be cut short, and a rerun fetches it again. "
-                "Give its size or checksum to have it checked",
-                masked(slot.request.url),
-            )
-        slot.publish(partial, verified=verified)
+            first_size = partial.size()
+            partial.empty()
+            body, is_whole = self._transfer(slot, partial)
+            if not is_whole and (size := partial.size()) != first_size:
+                partial.empty()
+                raise TransientError(
+                    f"the server gives no length, and sent {first_size:,} bytes and then {size:,}, so the file may be "
+                    "cut short"
+                )
+        count("bytes_downloaded", partial.size())
+        slot.publish(partial, body.any_version)
 
-    def _transfer(self, slot: Slot, partial: BinaryIO) -> bool:
-        """Fill the partial file. Returns whether it is known to be whole."""
+    def _transfer(self, slot: Slot, partial: Partial) -> tuple[Body, bool]:
+        """Fill the partial file. Returns the server's answer, and whether the file is known to be whole."""
         request, known = slot.request, slot.receipt()
         # With neither a version nor a checksum, two different files could be joined unnoticed.
-        offset = partial.tell() if known.version or request.checksum else 0
+        offset = partial.size() if known.version or request.checksum else 0
         with self._connection().open(request.url, offset, known.version) as body:
             if body.offset and known.size not in (None, body.total):
                 raise CannotResume
             if not body.offset:
-                _empty(partial)
+                partial.empty()
                 slot.record(Receipt(size=body.total, version=body.version))
             total = request.size if body.total is None else body.total
             if request.size not in (None, total):
                 raise DownloadError(f"expected {request.size:,} bytes, but the server has {total:,}")
             self._check_limit(total or 0, partial)
             for chunk in body.chunks:
-                self._check_limit(partial.tell() + len(chunk), partial)
-                partial.write(chunk)
-                if total is not None and partial.tell() > total:
-                    _empty(partial)
+                self._check_limit(partial.size() + len(chunk), partial)
+                partial.append(chunk)
+                if total is not None and partial.size() > total:
+                    partial.empty()
                     raise DownloadError(f"the server sent more than the expected {total:,} bytes")
-        partial.flush()
-        if total is not None and partial.tell() < total:
-            raise TransientError(f"got {partial.tell():,} of {total:,} bytes")
-        if request.checksum and (found := checksum_like(request.checksum, slot.partial)) != request.checksum:
+        if total is not None and partial.size() < total:
+            raise TransientError(f"got {partial.size():,} of {total:,} bytes")
+        found = request.checksum and checksum_like(request.checksum, slot.partial)
+        if found and found == request.checksum:
+            return body, True
+        if is_page_instead(slot.partial, request.url, body.url):
+            partial.empty()
+            raise DownloadError(
+                "the server sent an HTML web page in place of the file. It may want you to sign in (pass a key in "
+                "headers=), or the URL may be that of a page about the file. If the page is right, give its checksum"
+            )
+        if found:
             if body.offset:
                 raise CannotResume
-            _empty(partial)
+            partial.empty()
             # Without a length, it may only have been cut.
             kind = DownloadError if body.framed or total is not None else TransientError
             raise kind(f"expected the checksum {request.checksum}, but the file has {found}")
-        if total is not None or request.checksum:
-            return True
+        if total is not None:
+            return body, True
         if (proper := ends_properly(slot.partial, slot.final.name)) is False:
-            raise TransientError(f"the file is cut short after {partial.tell():,} bytes")
-        return bool(proper or body.framed)
+            raise TransientError(f"the file is cut short after {partial.size():,} bytes")
+        return body, bool(proper or body.framed)
 
-    def _check_limit(self, size: int, partial: BinaryIO) -> None:
+    def _check_limit(self, size: int, partial: Partial) -> None:
         if self.max_bytes is not None and size > self.max_bytes:
-            _empty(partial)
+            partial.empty()
             raise DownloadError(f"the file is larger than max_bytes={self.max_bytes:,}")
-
-
-def _empty(file: BinaryIO) -> None:
-    file.seek(0)
-    file.truncate()
 
 
 def _is_header(pair: tuple[object, object]) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -12,12 +11,13 @@ from typing import BinaryIO
 
 import attrs
 
-from curator_exec_stages._base.compression import decompressed, is_compressed
+from curator_exec import storage
+from curator_exec_stages._download.contents import checksum_like
 from curator_exec_stages._download.request import DownloadError, DownloadRequest, file_name
+from curator_exec_stages._download.transport import Body
 
 STATE_FOLDER = ".download"
 _FORMAT_VERSION = 1
-_PARQUET = b"PAR1"
 
 
 @attrs.frozen(kw_only=True)
@@ -31,34 +31,6 @@ class Receipt:
     checksum: str | None = None
 
 
-def checksum_like(expected: str, path: Path) -> str:
-    """The checksum of `path`, by the algorithm of `expected`."""
-    algorithm = expected.partition(":")[0]
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False))
-    return f"{algorithm}:{digest.hexdigest()}"
-
-
-def ends_properly(path: Path, name: str) -> bool | None:
-    """Whether a compressed or Parquet file has the end that its format needs. None if it has no such format."""
-    with path.open("rb") as file:
-        if file.read(len(_PARQUET)) == _PARQUET:
-            file.seek(-len(_PARQUET), os.SEEK_END)
-            return file.tell() > 0 and file.read() == _PARQUET
-        if not is_compressed(name):
-            return None
-        if not file.tell():
-            return False
-        file.seek(0)
-        try:
-            with decompressed(file, name) as stream:
-                while stream.read(1 << 20):
-                    pass
-        except ValueError as error:  # Any other damage may only be a misleading name.
-            return False if isinstance(error.__cause__, EOFError) else None
-        return True
-
-
 class Slot:
     """The files that belong to one request."""
 
@@ -67,11 +39,12 @@ class Slot:
         self.request = request
         self.final = Path(folder, name)
         self.partial = Path(folder, STATE_FOLDER, f"{name}.part")
-        self._receipt = Path(folder, STATE_FOLDER, f"{name}.receipt")
+        self._receipt = storage.locate(folder) / STATE_FOLDER / f"{name}.receipt"
+        self._lease = self._receipt.parent / f"{name}.lease"
 
     def receipt(self) -> Receipt:
         try:
-            fields = json.loads(self._receipt.read_bytes())
+            fields = json.loads(self._receipt.read())
             if fields["format_version"] != _FORMAT_VERSION:
                 raise DownloadError(
                     f"{self._receipt} has format version {fields['format_version']}, and this release reads "
@@ -82,7 +55,11 @@ class Slot:
             return Receipt()  # An absent or torn receipt vouches for nothing.
 
     def record(self, receipt: Receipt) -> None:
-        self._receipt.write_text(json.dumps(attrs.asdict(receipt)))
+        self._receipt.write(json.dumps(attrs.asdict(receipt)).encode())
+
+    def stamp(self) -> storage.Entry | None:
+        """Changes when the final file is replaced."""
+        return storage.locate(self.final).info()
 
     def is_whole(self) -> bool:
         """Whether the final file is known to be all that the request describes."""
@@ -95,34 +72,58 @@ class Slot:
             return True
         return wanted is not None and checksum_like(wanted, self.final) == wanted
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[BinaryIO]:
-        """The partial file, open for appending, once no other worker has it."""
-        import fcntl
-
-        self.partial.parent.mkdir(parents=True, exist_ok=True)
-        while True:
-            with self.partial.open("ab") as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
-                if not self._is_partial(file):
-                    continue  # The worker that we waited for has published or removed it.
-                try:
-                    yield file
-                finally:
-                    file.flush()
-                    if self._is_partial(file) and not os.fstat(file.fileno()).st_size:
-                        self.partial.unlink()
-                return
-
-    def publish(self, file: BinaryIO, *, verified: bool) -> None:
-        """Give the partial file its final name. One that could not be verified is fetched again next time."""
-        os.fsync(file.fileno())
-        self.final.unlink(missing_ok=True)  # The new receipt must never vouch for an older file.
-        self.record(Receipt(whole=verified, size=file.tell(), checksum=self.request.checksum))
-        self.partial.replace(self.final)
-
-    def _is_partial(self, file: BinaryIO) -> bool:
-        try:
-            return os.path.samestat(os.fstat(file.fileno()), self.partial.stat())
-        except FileNotFoundError:
+    def is_same_as(self, served: Body) -> bool:
+        """Whether the server shows that it still has the version that the whole final file was made from."""
+        status, version = self.final.stat(), self.receipt().version
+        if served.total not in (None, status.st_size):
             return False
+        if version:
+            return version == served.any_version
+        # Release 0.2.0 noted no version for a whole file.
+        return served.total is not None and served.modified is not None and served.modified <= status.st_mtime
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[Partial]:
+        """The partial file, open for appending, once no other worker has it."""
+        with (
+            storage.lease(self._lease, what=str(self.final), wait=True) as lease,
+            self.partial.open("ab") as file,
+        ):
+            try:
+                yield Partial(file, lease)
+            finally:
+                file.flush()
+                if self.partial.exists() and not self.partial.stat().st_size:
+                    self.partial.unlink()
+
+    def publish(self, partial: Partial, version: str | None) -> None:
+        """Give the partial file its final name."""
+        partial.sync()
+        self.record(Receipt())  # Whatever cuts this short, no receipt may vouch for the wrong file.
+        storage.locate(self.partial).move_to(storage.locate(self.final))
+        self.record(Receipt(whole=True, size=partial.size(), version=version, checksum=self.request.checksum))
+
+
+@attrs.frozen
+class Partial:
+    """The bytes that have arrived. A worker that has lost its lease on them can no longer change them."""
+
+    _file: BinaryIO
+    _lease: storage.Lease
+
+    def size(self) -> int:
+        return self._file.tell()
+
+    def append(self, chunk: bytes) -> None:
+        self._lease.check()
+        self._file.write(chunk)
+        self._file.flush()
+
+    def empty(self) -> None:
+        self._lease.check()
+        self._file.seek(0)
+        self._file.truncate()
+
+    def sync(self) -> None:
+        os.fsync(self._file.fileno())
+        self._lease.confirm()

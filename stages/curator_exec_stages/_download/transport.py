@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import email.utils
 import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 _CHUNK = 1 << 20
 _S3_CHUNK = 16 << 20  # Each is a request of its own.
+_PUBLIC_HEADERS = frozenset({"user-agent", "from", "accept", "accept-language", "accept-encoding"})
 _TRANSIENT_STATUSES = frozenset({408, 425, 429, 500, 502, 503, 504})
 
 
@@ -39,6 +41,9 @@ class Body:
 
     Attributes:
         framed: Whether an early end shows as an error. Without a length or chunks, it looks like the real end.
+        weak_version: A weak ETag, which tells whether the file has changed, but does not allow joining its parts.
+        modified: When the file last changed, in seconds since the epoch.
+        url: Where redirects have led.
     """
 
     offset: int
@@ -46,6 +51,14 @@ class Body:
     version: str | None
     chunks: Iterator[bytes]
     framed: bool = True
+    weak_version: str | None = None
+    modified: float | None = None
+    url: str = ""
+
+    @property
+    def any_version(self) -> str | None:
+        """The best sign of a change that the server gives."""
+        return self.weak_version or self.version
 
 
 class Transport:
@@ -60,6 +73,15 @@ class Transport:
         """The file from `offset` on if it still has `version`, and otherwise from its start."""
         return (self._open_s3 if url.lower().startswith("s3:") else self._open_http)(url, offset, version)
 
+    def peek(self, url: str) -> Body:
+        """What the server says about the file. Its bytes are not read."""
+        if not url.lower().startswith("s3:"):
+            # Some servers refuse HEAD, and a signed URL is valid for GET alone.
+            with contextlib.suppress(DownloadError), self._open_http(url, 0, None, "HEAD") as body:
+                return body
+        with self.open(url, 0, None) as body:
+            return body
+
     def close(self) -> None:
         if "_session" in vars(self):
             self._session.close()
@@ -70,14 +92,24 @@ class Transport:
 
         import requests
 
-        session = requests.Session()
+        private = [name for name in self._headers if name.lower() not in _PUBLIC_HEADERS]
+
+        class Session(requests.Session):
+            def rebuild_auth(self, redirected: Any, response: Any) -> None:
+                """requests withholds only Authorization from another origin, but any header may hold a key."""
+                if self.should_strip_auth(response.request.url, redirected.url):  # type: ignore[no-untyped-call]
+                    for name in private:
+                        redirected.headers.pop(name, None)
+                super().rebuild_auth(redirected, response)  # type: ignore[no-untyped-call]
+
+        session = Session()
         agent = f"curator-exec/{version('curator-exec')} {requests.utils.default_user_agent()}"
         # Lengths, ranges and checksums all refer to the bytes as stored, so nothing may be recoded.
         session.headers.update({"User-Agent": agent, "Accept-Encoding": "identity", **self._headers})
         return session
 
     @contextlib.contextmanager
-    def _open_http(self, url: str, offset: int, version: str | None) -> Iterator[Body]:
+    def _open_http(self, url: str, offset: int, version: str | None, method: str = "GET") -> Iterator[Body]:
         import ssl
 
         import requests
@@ -87,7 +119,9 @@ class Transport:
         if offset and version:
             headers["If-Range"] = version
         try:
-            with self._session.get(url, headers=headers, stream=True, timeout=self._stall_s) as response:
+            with self._session.request(
+                method, url, headers=headers, stream=True, timeout=self._stall_s
+            ) as response:
                 yield _http_body(response, offset, version)
         except (requests.Timeout, urllib3.exceptions.TimeoutError) as error:
             raise TransientError(f"the server sent nothing for {self._stall_s:g} s") from error
@@ -117,7 +151,8 @@ class Transport:
         with file:
             current = file.details.get("ETag") or None
             file.seek(offset if version == current and offset <= file.size else 0)
-            yield Body(file.tell(), file.size, current, iter(read, b""))
+            modified = (time := file.details.get("LastModified")) and time.timestamp()
+            yield Body(file.tell(), file.size, current, iter(read, b""), modified=modified, url=url)
 
 
 @contextlib.contextmanager
@@ -142,12 +177,26 @@ def _http_body(response: requests.Response, offset: int, version: str | None) ->
     chunks = iter(lambda: response.raw.read1(_CHUNK, decode_content=False), b"")
     if status == 200:
         length = response.raw.length_remaining
-        return Body(0, length, current, chunks, framed=length is not None or response.raw.chunked)
+        if response.request.method == "HEAD":
+            length = (
+                int(told) if (told := headers.get("Content-Length", "")).isdecimal() and int(told) else None
+            )
+        modified = email.utils.parsedate_tz(headers.get("Last-Modified", ""))
+        return Body(
+            0,
+            length,
+            current,
+            chunks,
+            framed=length is not None or response.raw.chunked,
+            weak_version=etag if etag.startswith("W/") else None,
+            modified=modified and email.utils.mktime_tz(modified),
+            url=response.url,
+        )
     if offset and status in (206, 416):
         span = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", headers.get("Content-Range", ""))
         if status == 416 or not span or int(span[1]) != offset or (current or version) != version:
             raise CannotResume
-        return Body(offset, int(span[2]), version, chunks)
+        return Body(offset, int(span[2]), version, chunks, url=response.url)
     answer = f"HTTP {status} {response.reason}".strip()
     if status not in _TRANSIENT_STATUSES:
         raise DownloadError(answer, status)

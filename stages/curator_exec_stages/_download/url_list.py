@@ -2,38 +2,46 @@
 
 from __future__ import annotations
 
-import os
+import json
 from collections.abc import Iterable, Iterator
 
 import attrs
 
-from curator_exec import PathUse, ProcessingStage, SpecError, count_dropped
-from curator_exec_stages._base.storage import PathLike, absolute
+from curator_exec import PathUse, ProcessingStage, SpecError, count_dropped, storage
+from curator_exec_stages._base.storage import PathLike
 from curator_exec_stages._download.request import DownloadRequest, file_name
 
 
 def read_url_list(path: str) -> Iterator[DownloadRequest]:
     """Each line's URL and optional checksum. Blank lines and lines that start with # are passed over."""
-    if not os.path.isfile(path):
-        raise SpecError(f"{path} is not a file: name a text file with one URL on each line")
     request = None
-    with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-        for number, line in enumerate(file, 1):
-            words = line.split()
-            if not words or words[0].startswith("#"):
-                continue
-            try:
-                if any(character == "\0" or "\udc80" <= character <= "\udcff" for character in line):
-                    raise SpecError("this is not UTF-8 text: save the file as UTF-8")
-                request = DownloadRequest(words[0])
-                if words[1:]:
-                    request = attrs.evolve(request, checksum=" ".join(words[1:]))
-            except SpecError as error:
-                hint = " (a line is a URL, then maybe a checksum; write a space in a URL as %20)"
-                raise SpecError(f"{path}, line {number}: {error}{hint if words[1:] else ''}") from None
-            yield request
+    for number, line in enumerate(_text_of(storage.locate(path)).splitlines(), 1):
+        words = line.split()
+        if not words or words[0].startswith("#"):
+            continue
+        try:
+            request = DownloadRequest(words[0])
+            if words[1:]:
+                request = attrs.evolve(request, checksum=" ".join(words[1:]))
+        except SpecError as error:
+            hint = " (a line is a URL, then maybe a checksum; write a space in a URL as %20)"
+            raise SpecError(
+                f"{storage.shown(path)}, line {number}: {error}{hint if words[1:] else ''}"
+            ) from None
+        yield request
     if request is None:  # Going on would replace a writer's earlier output with nothing.
-        raise SpecError(f"{path} lists no URL")
+        raise SpecError(f"{storage.shown(path)} lists no URL")
+
+
+def _text_of(file: storage.Location) -> str:
+    try:
+        data = file.read()
+        return data.decode(json.detect_encoding(data))  # UTF-8, or UTF-16 as PowerShell writes it.
+    except (FileNotFoundError, IsADirectoryError):
+        raise SpecError(f"{file} is not a file: name a text file with one URL on each line") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise SpecError(f"{file}, line {line}: this is not UTF-8 text: save the file as UTF-8") from None
 
 
 def once_each(requests: Iterable[DownloadRequest]) -> Iterator[DownloadRequest]:
@@ -53,10 +61,10 @@ def once_each(requests: Iterable[DownloadRequest]) -> Iterator[DownloadRequest]:
 
 
 class UrlListReader(ProcessingStage[None, DownloadRequest]):
-    """Yields a `DownloadRequest` for each distinct URL in a UTF-8 file: one a line, then maybe a checksum."""
+    """Yields a `DownloadRequest` for each distinct URL in a text file: one a line, then maybe a checksum."""
 
     def __init__(self, path: PathLike) -> None:
-        self.path = absolute(path, type(self).__name__)
+        self.path = storage.locate(path, owner=type(self).__name__).path
 
     def preflight(self) -> None:
         once_each(read_url_list(self.path))

@@ -15,13 +15,13 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def do_HEAD(self):
-        self.answer({}, send_body=False)
+        self.answer(self.server.always, send_body=False)
 
     def do_GET(self):
         server = self.server
         with server.lock:
             server.requests.append((self.path, self.headers))
-            fault = server.faults[self.path].pop(0) if server.faults[self.path] else {}
+            fault = server.faults[self.path].pop(0) if server.faults[self.path] else server.always
             groups = {"all", self.headers.get("X-Node", "all")}
             server.active.update(groups)
             server.peak |= server.active
@@ -61,7 +61,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Server(ThreadingHTTPServer):
-    """Serves `files` on loopback. Each entry of `faults[path]` spoils one answer."""
+    """Serves `files` on loopback. Each entry of `faults[path]` spoils one answer, and `always` the others."""
 
     request_queue_size = 64
 
@@ -69,6 +69,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files, self.requests, self.delay = {}, [], 0
+        self.always = {}
         self.faults = collections.defaultdict(list)
         self.active, self.peak = collections.Counter(), collections.Counter()
         # The first answers wait until `quorum` requests are open, so a slow start cannot hide a worker.
@@ -88,8 +89,7 @@ class Server(ThreadingHTTPServer):
         pass  # A client that refuses a file hangs up.
 
 
-@pytest.fixture
-def server(monkeypatch):
+def serving(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     with Server() as running:
@@ -97,6 +97,16 @@ def server(monkeypatch):
         yield running
         running.closing.set()
         running.shutdown()
+
+
+@pytest.fixture
+def server(monkeypatch):
+    yield from serving(monkeypatch)
+
+
+@pytest.fixture
+def other_server(monkeypatch):
+    yield from serving(monkeypatch)
 
 
 @pytest.fixture

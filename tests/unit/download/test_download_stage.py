@@ -346,11 +346,82 @@ def test_without_a_length_parquet_and_checksums_show_it_too(server, tmp_path):
     assert fetch(tmp_path, DownloadRequest(url, checksum=SHA256)).read_bytes() == BODY
 
 
-@pytest.mark.parametrize("name", ["a.jsonl", "not-really.gz"])
-def test_a_file_that_nothing_vouches_for_is_counted_and_fetched_again(server, tmp_path, name):
-    url = server.add(f"/{name}", BODY, {"cut": 60, **NO_LENGTH})
-    assert run(tmp_path, [url]).stages["DownloadStage"].metrics["files_unverified"] == 1
+@pytest.mark.parametrize("name", ["a.csv", "not-really.gz"])
+def test_a_file_that_shows_no_end_is_fetched_until_two_lengths_agree(server, tmp_path, name):
+    url = server.add(f"/{name}", BODY, {"cut": 60, **NO_LENGTH}, *[NO_LENGTH] * 3)
     assert fetch(tmp_path, url).read_bytes() == BODY
+    assert len(server.take_paths()) == 4
+    url = server.add(f"/other/{name}", BODY, {"cut": 60, **NO_LENGTH}, {"cut": 70, **NO_LENGTH})
+    with pytest.raises(CuratorError, match="60 bytes and then 70, so the file may be cut short"):
+        fetch(tmp_path, url, max_attempts=1)
+
+
+def test_json_lines_that_always_end_inside_a_row_are_never_taken_for_whole(server, tmp_path):
+    url = server.add("/a.jsonl", b'{"n": 1}\n{"n": 2}', *[{"cut": 12, "ignore_range": True, **NO_LENGTH}] * 9)
+    with pytest.raises(CuratorError, match="cut short after 12 bytes"):
+        fetch(tmp_path, url, max_attempts=2)
+    assert finished(tmp_path) == []
+
+
+def test_a_new_version_on_the_server_is_fetched_unless_told_not_to_ask(server, tmp_path):
+    url = server.add("/latest", OTHER)
+    assert [fetch(tmp_path, url).read_bytes() for _ in range(2)] == [OTHER, OTHER]
+    assert server.take_paths() == ["/latest"]
+    server.add("/latest", BODY)
+    assert fetch(tmp_path, url, revalidate=False).read_bytes() == OTHER
+    assert fetch(tmp_path, url).read_bytes() == BODY
+    del server.files["/latest"]
+    with pytest.raises(CuratorError, match=r"HTTP 404.*revalidate=False"):
+        fetch(tmp_path, url)
+    assert [path.read_bytes() for path in finished(tmp_path)] == [BODY]
+
+
+@pytest.mark.parametrize(
+    ("headers", "downloads"),
+    [
+        ({"ETag": 'W/"1"'}, 1),
+        ({"ETag": None, "Last-Modified": formatdate(0, usegmt=True)}, 1),
+        ({"ETag": None}, 2),
+    ],
+    ids=["weak ETag", "time", "no version"],
+)
+def test_a_file_is_kept_only_if_the_server_shows_that_it_is_the_same(server, tmp_path, headers, downloads):
+    server.always = {"headers": headers}
+    url = server.add("/a", BODY)
+    metrics = [run(tmp_path, [url]).stages["DownloadStage"].metrics for _ in range(2)]
+    assert sum(found.get("files_downloaded", 0) for found in metrics) == downloads
+
+
+@pytest.mark.parametrize(("age_s", "expected"), [(1000, OTHER), (-1000, BODY)], ids=["older", "newer"])
+def test_a_file_of_release_0_2_is_judged_by_its_time(server, tmp_path, age_s, expected):
+    path = fetch(tmp_path, url := server.add("/a", OTHER))
+    receipt = {"format_version": 1, "whole": True, "size": 1000, "version": None, "checksum": None}
+    (tmp_path / ".download" / f"{path.name}.receipt").write_text(json.dumps(receipt))
+    server.add("/a", BODY)
+    server.always = {"headers": {"Last-Modified": formatdate(time.time() - age_s, usegmt=True)}}
+    assert fetch(tmp_path, url).read_bytes() == expected
+
+
+def test_a_web_page_is_not_taken_for_the_file(server, tmp_path):
+    page = b"\n<!DOCTYPE html>\n<html><body>Please sign in</body></html>"
+    server.add("/login", page)
+    sent_away = server.add("/export", b"", {"status": 302, "headers": {"Location": "/login"}})
+    for url in (server.add("/a.jsonl.gz", page), sent_away):
+        with pytest.raises(CuratorError, match="HTML web page in place of the file"):
+            fetch(tmp_path, url)
+    assert finished(tmp_path) == []
+    vouched = DownloadRequest(server.add("/a.txt", page), checksum=hashlib.md5(page).hexdigest())
+    for task in (server.add("/wiki/St._Louis", page), server.add("/a.html", page), vouched):
+        assert fetch(tmp_path, task).read_bytes() == page
+
+
+def test_a_key_follows_a_redirect_only_within_its_origin(server, other_server, tmp_path):
+    elsewhere = other_server.add("/c", BODY)
+    server.add("/b", b"", {"status": 302, "headers": {"Location": elsewhere}})
+    url = server.add("/a", b"", {"status": 302, "headers": {"Location": "/b"}})
+    assert fetch(tmp_path, url, headers={"X-Api-Key": "k", "User-Agent": "mine/1"}).read_bytes() == BODY
+    heard = [(h["X-Api-Key"], h["User-Agent"]) for _, h in server.requests + other_server.requests]
+    assert heard == [("k", "mine/1"), ("k", "mine/1"), (None, "mine/1")]
 
 
 def test_the_user_agent_has_a_version_and_can_be_replaced(server, tmp_path):

@@ -48,7 +48,7 @@ def test_a_list_reads_the_same_however_it_was_saved(server, tmp_path, seed):
     ]
     lines = [rng.choice(["", " ", "\t"]) + rng.choice(" \t").join([r.url, r.checksum or ""]) for r in wanted]
     text = "".join(line + rng.choice(["\n", "\r\n", "\r", "\n\n", "\n # note\n"]) for line in lines)
-    (tmp_path / "urls").write_bytes(text.rstrip().encode(rng.choice(["utf-8", "utf-8-sig"])))
+    (tmp_path / "urls").write_bytes(text.rstrip().encode(rng.choice(["utf-8", "utf-8-sig", "utf-16"])))
     assert list(UrlListReader(tmp_path / "urls").process(None)) == wanted
 
 
@@ -58,7 +58,6 @@ def test_a_list_reads_the_same_however_it_was_saved(server, tmp_path, seed):
         ("{0}/a\nb.txt", "utf-8", r"urls, line 2: 'b\.txt' is not a URL"),
         ("# nothing", "utf-8", "lists no URL"),
         ("{0}/my file", "utf-8", "line 1: .*%20"),
-        ("{0}/a", "utf-16", "line 1: this is not UTF-8"),
         ("{0}/a\n{0}/é", "cp1252", "line 2: this is not UTF-8"),
         (f"{{0}}/a {MD5}\n{{0}}/a {MD5[::-1]}", "utf-8", "two checksums"),
     ],

@@ -255,3 +255,19 @@ def test_a_plug_in_converts_another_librarys_stages_and_pipelines(write, command
     assert saved() == [3]
     script = write("p.py", "import plug_ins\npipeline, inputs = [plug_ins.Foreign(5)], [1]")
     assert "+ 6" in command("preview", script).out
+
+
+@pytest.mark.parametrize("name", ["words.txt", "lists/words.csv.gz", "blocklist"])
+def test_a_file_name_is_not_taken_for_a_list_of_one_word(write, refusal, explained, name):
+    write("blocklist", "casino\n")
+    write("words.py", "from mine import Add\ndef block(words: list[str]):\n    return Add(len(words))")
+    file = "stages: [{type: 'words:block', words: %s}]"
+    assert "looks like a file's name" in refusal("run", write("p.yaml", file % name))
+    for meant in (f"[{name}]", "example.com"):
+        assert explained(write("p.yaml", file % meant))["fits"]
+
+
+def test_a_variable_is_not_shown_in_a_refusal(write, refusal, monkeypatch):
+    monkeypatch.setenv("LOOKUP", "made-up-" + "x" * 80)
+    said = refusal("run", write("p.yaml", "stages: [{type: WordCountFilter, min_words: '${LOOKUP}'}]"))
+    assert "min_words='${LOOKUP}'" in said

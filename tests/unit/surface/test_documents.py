@@ -152,3 +152,36 @@ def test_a_damaged_file_is_read_or_refused_with_its_line(file):
             messages.append(str(error))
     assert 30 < len(messages) < 300
     assert all(message.removeprefix(f"{path}:").partition(":")[0].isdigit() for message in messages)
+
+
+@pytest.mark.parametrize(
+    ("written", "value"),
+    {
+        "out/${MONTH}": "out/01",
+        "${COUNT}": 4,
+        "'${COUNT}'": "4",
+        "${ODD}": "a: [b] # ${COUNT}",
+        "${UNSET:-raw}/${COUNT:-9}": "raw/4",
+        "${EMPTY:-all}": "all",
+        "costs $${price}, $5 or ${2}": "costs ${price}, $5 or ${2}",
+    }.items(),
+)
+def test_a_variable_is_filled_in(file, monkeypatch, written, value):
+    for name, text in {"MONTH": "01", "COUNT": "4", "ODD": "a: [b] # ${COUNT}", "EMPTY": ""}.items():
+        monkeypatch.setenv(name, text)
+    assert read_yaml(file(f"a: {written}\n")) == {"a": value}
+
+
+@pytest.mark.parametrize(
+    ("written", "message"),
+    {
+        "out/${UNSET}": "the environment variable UNSET is not set",
+        "out/${EMPTY}": "the environment variable EMPTY is empty",
+        "${oc.env:HOME}": r"\$\{oc.env:HOME\} is neither",
+        "{path: out/${EMPTY}}": r".*put a value with \$\{...\} in quotes",
+    }.items(),
+)
+def test_a_variable_that_cannot_be_filled_in_is_refused(file, monkeypatch, written, message):
+    monkeypatch.setenv("EMPTY", "")
+    with pytest.raises(SpecError, match=f"f.yaml:2: {message}"):
+        read_yaml(file(f"name: x\na: {written}\n"))
