@@ -47,6 +47,7 @@ class RunInfo:
             checkpoint if there is one. Otherwise it is on the driver's machine and is removed afterwards.
         checkpointed: Whether the run has a checkpoint.
         resumed: Whether the checkpoint already holds finished work.
+        keeps_work: Whether the run was told to accept the work of a changed pipeline, by `on_change="keep"`.
         claimed: In `after_run`: every name that this stage passed to `claim_output`, in this run or for a
             source that the checkpoint let it skip. In `before_run`: those that the checkpoint holds.
         failures: In `after_run`: how many tasks the run skipped, in any stage.
@@ -60,6 +61,7 @@ class RunInfo:
     work_dir: str
     checkpointed: bool = False
     resumed: bool = False
+    keeps_work: bool = False
     claimed: frozenset[str] = frozenset()
     failures: int = 0
     metrics: Mapping[str, float] = attrs.field(factory=dict, hash=False)

@@ -209,6 +209,10 @@ class Barrier(RunnableStage, Generic[In, Out]):
         """Whether these outputs of `regroup` go through the same phase again, instead of on to the next."""
         return False
 
+    def can_reuse(self, outputs: list[Out]) -> bool:
+        """Whether a resumed run may go on from these stored outputs of `regroup`. If not, all from here on is redone."""
+        return True
+
     def _check(self) -> None:
         super()._check()
         settings.refuse(self, self._async_problems())

@@ -11,14 +11,11 @@ import attrs
 
 from curator_exec import storage
 from curator_exec._driver.hooks import blamed_on
-from curator_exec._driver.old_changes import Description, changes, describe_pipeline, phase_to_redo
 from curator_exec._identity import older
 from curator_exec._identity.stage import Change, Record, StageIdentity
 from curator_exec._model.errors import SpecError
 from curator_exec._spec.spec import BarrierSpec, PipelineSpec, StageSpec
 from curator_exec._util.identity import digest
-
-__all__ = ["Description", "PipelineIdentity", "changes", "describe_pipeline", "fingerprint", "phase_to_redo"]
 
 _FORMAT = 3
 _ALLOWED = {None: ("code",), "keep": ("code", "argument"), "redo": ("code", "argument", "stages")}

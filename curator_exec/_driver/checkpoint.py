@@ -1,80 +1,63 @@
-"""The checkpoint's storage: one SQLite database. The format is described in docs/failures-and-resume.md."""
+"""A run's hold on its checkpoint: a folder or a URL with a lease, a log of records and the stages' work files."""
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
+import itertools
 import json
-import os
-import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from curator_exec._driver.changes import Description
-from curator_exec._driver.sources import Entry
-from curator_exec._model.errors import BackendError, SpecError
-from curator_exec._worker.messages import numbered_key
+from curator_exec import storage
+from curator_exec._driver import migration
+from curator_exec._driver.index import Index
+from curator_exec._driver.record_log import RecordLog
+from curator_exec._driver.records import Bound, Finished, Record, Regrouped, Voided, Written
+from curator_exec._model.errors import BackendError
 
-FORMAT_VERSION = 2
-_MIGRATIONS = (  # The one at position n makes format n + 1 of format n.
-    """
-CREATE TABLE pipeline (description TEXT NOT NULL);
-CREATE TABLE sources (phase INTEGER, key TEXT, outputs BLOB, PRIMARY KEY (phase, key));
-CREATE TABLE claims (
-    phase INTEGER, key TEXT, stage TEXT, name BLOB,
-    FOREIGN KEY (phase, key) REFERENCES sources ON DELETE CASCADE
-);
-CREATE INDEX claims_by_source ON claims (phase, key);
-CREATE INDEX claims_by_name ON claims (stage, name);
-CREATE TABLE barriers (phase INTEGER PRIMARY KEY, digest TEXT NOT NULL, outputs BLOB NOT NULL);
-""",
-    """
-ALTER TABLE pipeline ADD COLUMN arguments TEXT;
-ALTER TABLE pipeline ADD COLUMN code TEXT;
-ALTER TABLE barriers RENAME TO whole_barriers;
-CREATE TABLE barriers (phase REAL PRIMARY KEY, digest TEXT NOT NULL, outputs BLOB NOT NULL);
-INSERT INTO barriers SELECT * FROM whole_barriers;
-DROP TABLE whole_barriers;
-""",
-)
-_FORGET_CLAIMANT = (
-    "DELETE FROM sources WHERE (phase, key) IN (SELECT phase, key FROM claims WHERE stage = ? AND name = ?)"
-)
+# News is written as soon as it comes, for as long as writing has taken no more than this share of the time, or
+# this many seconds beyond it. So a slow store gets fewer and larger files, and does not hold the run up.
+_SHARE_OF_TIME = 0.05
+_SPARE_S = 1.0
 
 
 class Checkpoint:
-    """One live run's hold on a checkpoint folder. Every write is a transaction."""
+    """Reads the checkpoint into `index`, and keeps other runs out until `close`. Call `bind` before any work.
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = Path(folder).absolute()
-        with contextlib.ExitStack() as stack, self._storage():
-            self.folder.mkdir(parents=True, exist_ok=True)
-            lock = stack.enter_context(open(self.folder / "lock", "a"))
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise SpecError(
-                    f"another run is using the checkpoint {self.folder}: wait for it, or choose another folder"
-                ) from None
-            stack.callback(
-                fcntl.flock, lock, fcntl.LOCK_UN
-            )  # A process that a stage forked may hold it open.
-            self._db = sqlite3.connect(self.folder / "checkpoint.sqlite", check_same_thread=False)
-            stack.callback(self._db.close)
-            self._db.execute("PRAGMA locking_mode = EXCLUSIVE")  # So WAL needs no shared memory, as on NFS.
-            if (version := self._db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
-                raise SpecError(
-                    f"the checkpoint {self.folder} has format {version}, and this release reads up to "
-                    f"{FORMAT_VERSION}: upgrade curator-exec"
-                )
-            self._db.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;"
-                # Without the column types of `sources`, a join could not use this table's index.
-                "CREATE TEMP TABLE seen (phase INTEGER, key TEXT, times, PRIMARY KEY (phase, key)) WITHOUT ROWID;"
-                + f"BEGIN; {''.join(_MIGRATIONS[version:])} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
-            )
-            self.holds_work: bool = self._db.execute("SELECT 1 FROM sources").fetchone() is not None
+    Attributes:
+        identity: What the last run stored about its pipeline, if there was one.
+        last_active: When the last run last wrote, in seconds since the epoch.
+        holds_work: Whether an earlier run has finished any source.
+    """
+
+    def __init__(self, folder: object, index: Index) -> None:
+        self.folder = storage.locate(folder, private=True, owner="checkpoint_dir")
+        self._index = index
+        self._unsaved: list[Record] = []
+        self._spare_s, self._saved_at = _SPARE_S, time.monotonic()
+        self._pipelines = 0
+        self.identity: Mapping[str, Any] | None = None
+        self.last_active = 0.0
+        with contextlib.ExitStack() as stack, self._explained("read"):
+            self.folder.check_trusted()
+            lease = storage.lease(self.folder / "lease", what=f"the checkpoint {self.folder}")
+            self.lease = stack.enter_context(lease)
+            self._log = RecordLog(self.folder / "records", self.lease)
+            self._earlier = stack.enter_context(migration.earlier_format(self.folder))
+            for record in self._earlier.opening() if self._earlier else self._log.read():
+                self._read(record)
+            self.holds_work = self._earlier.holds_work() if self._earlier else index.count_finished() > 0
             self._stack = stack.pop_all()
+
+    def _read(self, record: Record) -> None:
+        if isinstance(record, Written):
+            self.last_active = record.time
+        elif isinstance(record, Bound):
+            self.identity = json.loads(record.identity)
+            self._pipelines += 1
+        else:
+            self._index.apply(record)
 
     def close(self) -> None:
         """Let go of the folder."""
@@ -82,106 +65,72 @@ class Checkpoint:
 
     def work_dir(self) -> str:
         """The folder for the stages' intermediate files."""
-        (self.folder / "work").mkdir(exist_ok=True)
-        return str(self.folder / "work")
+        with self._explained("written"):
+            (work := self.folder / "work").make_folder()
+        work.check_trusted()
+        return work.path
 
-    def description(self) -> Description | None:
-        """The pipeline that used this checkpoint last."""
-        with self._storage():
-            row = self._db.execute("SELECT description, arguments, code FROM pipeline").fetchone()
-        return row and Description(*(column and json.loads(column) for column in row))
-
-    def bind(self, description: Description, first_void: int | None) -> None:
+    def bind(self, identity: Mapping[str, Any], first_void: int | None = None) -> None:
         """Tie the checkpoint to a pipeline, and forget the work of the phase `first_void` and all later ones."""
-        columns = [json.dumps(c) for c in (description.params, description.arguments, description.code)]
-        with self._storage(), self._db:
-            if first_void is not None:
-                self._db.execute("DELETE FROM barriers WHERE phase >= ?", [first_void])
-                self._db.execute("DELETE FROM sources WHERE phase >= ?", [first_void])
-            self._db.execute("DELETE FROM pipeline")
-            self._db.execute("INSERT INTO pipeline VALUES (?, ?, ?)", columns)
+        index, bound = self._index, Bound(json.dumps(identity))
+        if first_void is not None:
+            self._add(Voided(first_void, whole_phase=True))
+        with self._explained("written"):
+            for record in self._earlier.work(before=first_void) if self._earlier else ():
+                index.apply(record)
+            is_mostly_garbage = index.removed + self._pipelines > 2 + index.count_finished()
+            if self._earlier or self._log.has_gap or is_mostly_garbage:
+                self._log.replace(itertools.chain([bound], index.records()))
+                self._unsaved.clear()
+            else:
+                self._unsaved.append(bound)
+            if self._earlier:
+                self._earlier.remove()
+        self._earlier = None
+        self.save(now=True)
 
-    def keys(self, phase: float) -> frozenset[str]:
-        """The keys of a phase's finished sources."""
-        with self._storage():
-            return frozenset(
-                key for (key,) in self._db.execute("SELECT key FROM sources WHERE phase = ?", [phase])
-            )
+    def note_end(self, identity: Mapping[str, Any]) -> None:
+        """Store all that is unsaved, and the pipeline's identity as it is when the run has ended."""
+        self._add(Bound(json.dumps(identity)))
+        self.save(now=True)
 
-    def claims_of(self, stage: str) -> frozenset[str]:
-        """What a stage has claimed for finished sources."""
-        with self._storage():
-            rows = self._db.execute("SELECT name FROM claims WHERE stage = ?", [stage])
-            return frozenset(os.fsdecode(name) for (name,) in rows)
+    def add_finished(self, record: Finished) -> None:
+        """Have `save` store sources that this run has finished."""
+        self._unsaved += [*self._index.take_forgotten(), record]
 
-    def revoke(self, stage: str, names: Iterable[str]) -> None:
-        """The sources for which `stage` claimed these names are finished no longer."""
-        with self._storage(), self._db:
-            self._db.executemany(_FORGET_CLAIMANT, [(stage, os.fsencode(name)) for name in names])
+    def void_after(self, phase: float) -> None:
+        """Forget the phase's barrier and all later work. It is stored at once, before that work is done again."""
+        removed = self._index.removed
+        self._add(Voided(phase, whole_phase=False))
+        self.save(now=self._index.removed > removed)
 
-    def meet(self, phase: float, identity: str) -> tuple[str, Entry | None]:
-        """Note a source of this run. Returns its key, which tells equal inputs apart, and its entry if any."""
-        try:
-            row = self._db.execute("SELECT times FROM seen WHERE phase = ? AND key = ?", (phase, identity))
-            times = (row.fetchone() or (0,))[0]
-            key = numbered_key(identity, times)
-            self._db.execute("REPLACE INTO seen VALUES (?, ?, ?)", (phase, identity, times + 1))
-            if times:
-                self._db.execute("INSERT INTO seen VALUES (?, ?, 1)", (phase, key))
-            where = "WHERE phase = ? AND key = ?", (phase, key)
-            if not (
-                found := self._db.execute(f"SELECT outputs FROM sources {where[0]}", where[1]).fetchone()
-            ):
-                return key, None
-            claims = self._db.execute(f"SELECT stage, name FROM claims {where[0]}", where[1])
-            return key, Entry(key, [(stage, os.fsdecode(name)) for stage, name in claims], found[0])
-        except sqlite3.Error as error:
-            raise self._failed(error) from error
-
-    def record(self, phase: float, entries: Sequence[Entry]) -> None:
-        """Store finished sources. An earlier source whose file they overwrote is finished no longer."""
-        claims = [(phase, e.key, stage, os.fsencode(name)) for e in entries for stage, name in e.claims]
-        with self._storage(), self._db:
-            self._db.executemany(_FORGET_CLAIMANT, [claim[2:] for claim in claims])
-            self._db.executemany(
-                "INSERT INTO sources VALUES (?, ?, ?)", [(phase, e.key, e.outputs) for e in entries]
-            )
-            self._db.executemany("INSERT INTO claims VALUES (?, ?, ?, ?)", claims)
-
-    def regrouped(self, phase: float, digest: str) -> bytes | None:
-        """The outputs of the phase's barrier for these sources. If there are none, later work is void."""
-        with self._storage(), self._db:
-            query = "SELECT outputs FROM barriers WHERE phase = ? AND digest = ?"
-            if row := self._db.execute(query, (phase, digest)).fetchone():
-                return bytes(row[0])
-            self._db.execute("DELETE FROM barriers WHERE phase >= ?", [phase])
-            self._db.execute("DELETE FROM sources WHERE phase > ?", [phase])
-        return None
-
-    def record_regrouped(self, phase: float, digest: str, outputs: bytes) -> None:
+    def add_regrouped(self, phase: float, digest: str, outputs: bytes) -> None:
         """Store a barrier's outputs."""
-        with self._storage(), self._db:
-            self._db.execute("INSERT INTO barriers VALUES (?, ?, ?)", (phase, digest, outputs))
+        self._unsaved.append(Regrouped(phase, digest, outputs))
+        self.save(now=True)
 
-    def forget_unseen(self) -> None:
-        """Drop the sources that are no longer among the inputs, before writers remove their files."""
-        with self._storage(), self._db:
-            self._db.execute(
-                "DELETE FROM sources WHERE NOT EXISTS "
-                "(SELECT 1 FROM seen WHERE seen.phase = sources.phase AND seen.key = sources.key)"
-            )
+    def save(self, *, now: bool = False) -> None:
+        """Write what is unsaved. Unless `now` is set, that may be left to a later call."""
+        self._unsaved += self._index.take_forgotten()
+        started = time.monotonic()
+        spare_s = min(self._spare_s + _SHARE_OF_TIME * (started - self._saved_at), _SPARE_S)
+        if self._unsaved and (now or spare_s > 0):
+            with self._explained("written"):
+                self._log.append(self._unsaved)
+            self._unsaved = []
+            self._saved_at = time.monotonic()
+            self._spare_s = spare_s - (self._saved_at - started)
+
+    def _add(self, record: Record) -> None:
+        self._index.apply(record)
+        self._unsaved += [*self._index.take_forgotten(), record]
 
     @contextlib.contextmanager
-    def _storage(self) -> Iterator[None]:
+    def _explained(self, verb: str) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OSError) as error:
-            raise self._failed(error) from error
-
-    def _failed(self, error: Exception) -> BackendError:
-        if type(error) is sqlite3.DatabaseError:
-            return BackendError(f"the checkpoint {self.folder} is damaged ({error}): use an empty folder")
-        return BackendError(
-            f"the checkpoint {self.folder} cannot be written ({error}). What it has recorded is intact: "
-            "free some space or correct the folder, and run again"
-        )
+        except OSError as error:
+            raise BackendError(
+                f"the checkpoint {self.folder} cannot be {verb} ({error}). What it has recorded is intact: "
+                "free some space or correct the folder, and run again"
+            ) from error

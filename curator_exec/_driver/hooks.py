@@ -5,27 +5,24 @@ from __future__ import annotations
 import contextlib
 import operator
 import time
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import attrs
 
 from curator_exec._authoring.context import Call, RunInfo, TaskId, active
 from curator_exec._driver.failures import error_of
+from curator_exec._driver.index import Index
 from curator_exec._driver.options import RunOptions
-from curator_exec._driver.sources import Claims
 from curator_exec._driver.stats import StatsCollector
 from curator_exec._model import routes
 from curator_exec._model.errors import CuratorError, SpecError
 from curator_exec._spec.spec import BarrierSpec, PipelineSpec
 from curator_exec._worker.attempts import error_info
 from curator_exec._worker.calls import add_reports, rows_in
-from curator_exec._worker.codec import Encoded, decode, dumps
+from curator_exec._worker.codec import dumps
 from curator_exec._worker.messages import Assignment, StageCounters
 from curator_exec._worker.shipping import LocalCode
-
-if TYPE_CHECKING:
-    from curator_exec._driver.checkpoint import Checkpoint
 
 
 @contextlib.contextmanager
@@ -56,24 +53,23 @@ def preflight(spec: PipelineSpec) -> None:
             stage.stage.preflight()
 
 
-def before_run(spec: PipelineSpec, run: RunInfo, checkpoint: Checkpoint | None) -> None:
+def before_run(spec: PipelineSpec, run: RunInfo, index: Index) -> None:
     """Call each stage's hook, and take what it revokes out of the checkpoint."""
     for stage in spec.stages:
-        claimed = checkpoint.claims_of(stage.name) if checkpoint else frozenset()
+        claimed = frozenset(index.claims_of(stage.name))
         with blamed_on(stage.name, "before_run"), _reporting() as call:
             stage.stage.before_run(attrs.evolve(run, stage=stage.name, claimed=claimed))
-        if checkpoint:
-            checkpoint.revoke(stage.name, (name for kind, name, _ in call.reports if kind == "revoke"))
+        index.revoke(stage.name, (name for kind, name, _ in call.reports if kind == "revoke"))
 
 
-def after_run(spec: PipelineSpec, run: RunInfo, claims: Claims, stats: StatsCollector) -> None:
+def after_run(spec: PipelineSpec, run: RunInfo, index: Index, stats: StatsCollector) -> None:
     """Call each stage's hook, in pipeline order."""
     for stage in spec.stages:
         counts = stats.of(stage.name)
         info = attrs.evolve(
             run,
             stage=stage.name,
-            claimed=claims.of(stage.name),
+            claimed=frozenset(index.claims_of(stage.name)),
             failures=stats.failures,
             metrics=dict(counts.metrics),
             rows_in=counts.rows_in,
@@ -84,10 +80,20 @@ def after_run(spec: PipelineSpec, run: RunInfo, claims: Claims, stats: StatsColl
 
 def repeats(barrier: BarrierSpec, outputs: list[Any]) -> bool:
     """Whether the barrier's outputs, as `regroup` gives them, go through its phase again."""
-    if barrier.branch:
-        outputs = [task for suffix, task in outputs if routes.takes(barrier.branch, suffix)]
     with blamed_on(barrier.name, "runs_phase_again"):
-        return barrier.stage.runs_phase_again(outputs)
+        return barrier.stage.runs_phase_again(_own(barrier, outputs))
+
+
+def can_reuse(barrier: BarrierSpec, outputs: list[Any]) -> bool:
+    """Whether the barrier accepts the outputs that `regroup` gave in an earlier run."""
+    with blamed_on(barrier.name, "can_reuse"):
+        return barrier.stage.can_reuse(_own(barrier, outputs))
+
+
+def _own(barrier: BarrierSpec, outputs: list[Any]) -> list[Any]:
+    if barrier.branch:
+        return [task for suffix, task in outputs if routes.takes(barrier.branch, suffix)]
+    return outputs
 
 
 def pack(spec: PipelineSpec) -> dict[str, bytes]:
@@ -122,16 +128,14 @@ def assignments(spec: PipelineSpec, run_id: str, options: RunOptions, code: Loca
     ]
 
 
-def regroup(
-    barrier: BarrierSpec, gathered: Sequence[tuple[TaskId, Encoded]], stats: StatsCollector
-) -> list[Any]:
+def regroup(barrier: BarrierSpec, gathered: Iterable[tuple[TaskId, Any]], stats: StatsCollector) -> list[Any]:
     """Call a barrier on a phase's outputs, in input order.
 
     Inside a branch it gets that branch's tasks, and the result is that of `routes.around_barrier`.
     """
     started = time.monotonic()
     with blamed_on(barrier.name, "regroup"), _reporting() as call:
-        found = [(task_id, decode(item)) for task_id, item in sorted(gathered, key=operator.itemgetter(0))]
+        found = sorted(gathered, key=operator.itemgetter(0))
         tasks = [task for task_id, task in found if routes.takes(barrier.branch, task_id)]
         counters = StageCounters(tasks_in=len(tasks), rows_in=sum(map(rows_in, tasks)))
         outputs = [task for task in barrier.stage.regroup(tasks) if task is not None]

@@ -180,11 +180,8 @@ class InputReader:
         if self.following is not None:
             self.following = max(0, self.following - len(items))
         if self._sources.recorded:
-            wanted = [
-                n
-                for n, at in enumerate(positions)
-                if self._sources.meet(at, identities[n] if identities else None)
-            ]
+            needs_work = self._sources.meet_all(list(itertools.zip_longest(positions, identities)))
+            wanted = list(itertools.compress(itertools.count(), needs_work))
             positions, items = [positions[n] for n in wanted], [items[n] for n in wanted]
         if not items:
             return None

@@ -161,8 +161,7 @@ class Phase:
 
     def _account(self, event: Processed) -> None:
         account, sources, ledger = event.account, self._sources, self._ledger
-        for position, identity in account.sources:
-            sources.meet(position, identity)
+        sources.meet_all(account.sources)
         for stage, counters in account.counters.items():
             self._stats.count(stage, counters)
             for task_id, name in counters.claims:

@@ -4,28 +4,30 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import functools
 import itertools
 import os
-import pickle
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import attrs
 
-from curator_exec._authoring.context import RunInfo
+from curator_exec import persistence
+from curator_exec._authoring.context import RunInfo, TaskId
 from curator_exec._driver import hooks
-from curator_exec._driver.changes import Description, changes, describe_pipeline, phase_to_redo
+from curator_exec._driver.changes import PipelineIdentity, fingerprint
 from curator_exec._driver.engine import Connection
+from curator_exec._driver.incomplete import IncompleteOutputs
+from curator_exec._driver.index import Index
 from curator_exec._driver.inputs import InputReader, Inputs
 from curator_exec._driver.interrupts import interruptible, orderly_sigterm
 from curator_exec._driver.options import RunOptions
 from curator_exec._driver.outputs import Batch, in_input_order, opened
 from curator_exec._driver.phase import Outputs
-from curator_exec._driver.sources import Claims, SourceTracker
+from curator_exec._driver.sources import SourceTracker, owned
 from curator_exec._driver.stats import StatsCollector, new_result
-from curator_exec._model.errors import UnsupportedError
+from curator_exec._identity.sources import SourceKeys
+from curator_exec._model.errors import CuratorError, UnsupportedError
 from curator_exec._model.paths import PathUse
 from curator_exec._planning.engine import Notice
 from curator_exec._planning.paths import own_paths
@@ -33,9 +35,8 @@ from curator_exec._planning.registry import find_backend
 from curator_exec._reporting.observer import Observer
 from curator_exec._reporting.result import RunResult
 from curator_exec._spec.spec import BarrierSpec, PhaseSpec, PipelineSpec
-from curator_exec._util.identity import source_key
 from curator_exec._util.scratch import scratch_folder
-from curator_exec._worker.codec import dumps
+from curator_exec._worker.codec import Encoded, decode
 from curator_exec._worker.ids import Ids
 
 if TYPE_CHECKING:
@@ -66,17 +67,20 @@ class Run:
         spec = attrs.evolve(spec, has_source=inputs is None)
         self._spec, self._inputs, self._options, self._watch = spec, inputs, options, watch
         self._checkpoint: Checkpoint | None = None
-        self._claims = Claims()
+        self._index = Index()
+        self._why_incomplete = ""
         self.result = new_result(spec, self._backend.name, os.urandom(8).hex())
 
     def collect(self) -> RunResult:
         """Run to the end, and put the outputs in the result."""
         self.result.outputs = in_input_order(list(self.execute()))
+        if self._why_incomplete:
+            self.result.outputs = cast(list[Any], IncompleteOutputs(self._why_incomplete))
         return self.result
 
     def execute(self, *, streaming: bool = False) -> Generator[Batch, None, None]:
         """Yields outputs with their ids, as they finish. Closing it stops the run."""
-        options = self._options
+        options, self._returns_all = self._options, self._options.collect and not streaming
         observer = Observer(
             self.result, progress=options.progress, report=options.report, streaming=streaming
         )
@@ -97,33 +101,36 @@ class Run:
         stack.enter_context(own_paths(spec, *self._paths, *self._own_paths()))
         self._stats.observer.report_path_checked = True
         hooks.pack(spec)
-        description = describe_pipeline(spec, exact=options.checkpoint_dir is not None)
+        stack.callback(self._index.close)
         if options.checkpoint_dir is not None:
-            self._open_checkpoint(options.checkpoint_dir, description, stack)
+            stack.enter_context(self._checkpointed())
         inputs = None
         if self._inputs is not None:
-            identify = functools.partial(source_key, key=options.key) if self._checkpoint else None
+            identify = SourceKeys(options.key) if self._checkpoint else None
             inputs = Inputs(self._inputs, spec.stages[0].name, identify, never_blocks=bool(self._watch))
             stack.callback(inputs.close)
             if inputs.is_empty():
                 return
 
-        connection = Connection(self._backend, spec, options, self._stats, self._watch or (lambda: None))
+        connection = Connection(self._backend, spec, options, self._stats, self._check_between_polls)
         stack.callback(connection.close)
         stack.enter_context(orderly_sigterm())
         connection.check()
         run = RunInfo(
             run_id=self.result.run_id,
             stage="",
-            fingerprint=description.fingerprint,
+            fingerprint=fingerprint(spec),
             work_dir=self._checkpoint.work_dir()
             if self._checkpoint
             else stack.enter_context(scratch_folder()),
             checkpointed=self._checkpoint is not None,
             resumed=bool(self._checkpoint and self._checkpoint.holds_work),
+            keeps_work=options.on_change == "keep",
         )
         with interruptible():
-            hooks.before_run(spec, run, self._checkpoint)
+            hooks.before_run(spec, run, self._index)
+        if self._checkpoint:
+            self._checkpoint.save(now=True)  # What the stages have revoked.
         connection.prepare(run.run_id)
 
         # A stream that is still open when the program ends must stop before the engine's own clean-up.
@@ -134,12 +141,13 @@ class Run:
             atexit.unregister(stack.close)
 
         if self._checkpoint:
-            self._checkpoint.forget_unseen()
+            self._index.forget_unmet()
+            self._checkpoint.save(now=True)
         if not self._watch:
-            writers = [stage.name for stage in spec.stages if self._claims.of(stage.name)]
+            writers = [stage.name for stage in spec.stages if self._index.has_files(stage.name)]
             self._stats.observer.check_rows(writers, collected=options.collect)
         with interruptible():
-            hooks.after_run(spec, run, self._claims, self._stats)
+            hooks.after_run(spec, run, self._index, self._stats)
 
     def _own_paths(self) -> Iterator[PathUse]:
         if self._options.report is not None:
@@ -147,56 +155,70 @@ class Run:
         if self._options.checkpoint_dir is not None:
             yield PathUse(os.fspath(self._options.checkpoint_dir), "shared", argument="checkpoint_dir")
 
-    def _open_checkpoint(
-        self, folder: str | os.PathLike[str], now: Description, stack: contextlib.ExitStack
-    ) -> None:
+    @contextlib.contextmanager
+    def _checkpointed(self) -> Iterator[None]:
         from curator_exec._driver.checkpoint import Checkpoint
 
-        checkpoint = self._checkpoint = stack.enter_context(contextlib.closing(Checkpoint(folder)))
-        before = checkpoint.description()
-        found = list(changes(before, now, self._spec)) if before else []
-        on_change = self._options.on_change if checkpoint.holds_work else "redo"
-        first_void = phase_to_redo(found, on_change, checkpoint.folder)
-        checkpoint.bind(now, first_void)
-        if found and checkpoint.holds_work:
-            then = (
-                "the old work is kept"
-                if first_void is None
-                else 'what that affects is done again (on_change="keep" would keep it)'
+        options = self._options
+        identity = PipelineIdentity(self._spec, [options.checkpoint_dir, options.report])
+        with contextlib.closing(Checkpoint(options.checkpoint_dir, self._index)) as checkpoint:
+            verdict = identity.compare(
+                checkpoint.identity,
+                on_change=options.on_change,
+                folder=checkpoint.folder,
+                last_active=checkpoint.last_active,
+                holds_work=checkpoint.holds_work,
             )
-            self._stats.notice(Notice(f"{'; '.join(change.text for change in found)}: {then}"))
+            checkpoint.bind(identity.record(), verdict.first_void)
+            self._checkpoint = checkpoint
+            for note in verdict.notes:
+                self._stats.notice(Notice(note))
+            try:
+                yield
+            except BaseException:
+                with contextlib.suppress(CuratorError):  # The first error is the one to report.
+                    checkpoint.note_end(identity.record(ended=True))
+                raise
+            checkpoint.note_end(identity.record(ended=True))
+
+    def _check_between_polls(self) -> None:
+        if self._checkpoint:
+            self._checkpoint.lease.check()
+        if self._watch:
+            self._watch()
 
     def _phases(
-        self,
-        connection: Connection,
-        inputs: Inputs | None,
-        stack: contextlib.ExitStack,
+        self, connection: Connection, inputs: Inputs | None, stack: contextlib.ExitStack
     ) -> Iterator[Batch]:
         digest, tasks, suffixes = None, list[Any](), list[tuple[int, ...]]()
         for position, phase in enumerate(self._spec.phases):
             for repeat in itertools.count():
-                number = position + repeat / (
-                    repeat + 1
-                )  # In the checkpoint, repeats lie between two phases.
+                number = position + repeat / (repeat + 1)  # Repeats lie between two phases.
+                keeps = bool(phase.barrier) or self._returns_all
                 sources = SourceTracker(
-                    self._checkpoint, self._claims, phase=number, before=digest, gathers=bool(phase.barrier)
+                    self._checkpoint, self._index, phase=number, before=digest, keeps_outputs=keeps
                 )
                 if number:
                     inputs = Inputs(tasks, next(s for s in (*phase.steps, phase.barrier) if s).name)
-                reader = InputReader(inputs, sources, suffixes)
-                outputs = self._outputs(connection, phase, reader, sources)
+                outputs = self._outputs(connection, phase, InputReader(inputs, sources, suffixes), sources)
+                gathered: list[tuple[TaskId, Encoded]] = []
                 try:
                     for ids, items in stack.enter_context(contextlib.closing(outputs)):
+                        sources.keep(ids, items)
                         if phase.barrier:
-                            sources.gather(ids, items)
+                            gathered += zip(ids, map(owned, items), strict=True)
                         else:
                             yield opened(ids, items, self._spec.stages[-1].name, connection.policy, sources)
                 finally:
                     if not number:
                         self._stats.skipped(sources.skipped)
                 if phase.barrier is None:
+                    if self._returns_all and sources.skipped:
+                        yield self._earlier_outputs(sources)
                     return
-                tasks, digest = self._regroup(number, phase.barrier, sources), sources.digest
+                digest = sources.digest()
+                found = itertools.chain(((n, decode(item)) for n, item in gathered), sources.stored_outputs())
+                tasks = self._regroup(number, digest, phase.barrier, found)
                 repeats, suffixes = hooks.repeats(phase.barrier, tasks), []
                 if phase.barrier.branch:
                     suffixes, tasks = [suffix for suffix, _ in tasks], [task for _, task in tasks]
@@ -221,14 +243,36 @@ class Run:
             elif reader.paused:
                 time.sleep(0.005)
 
-    def _regroup(self, number: float, barrier: BarrierSpec, sources: SourceTracker) -> list[Any]:
-        if self._checkpoint and (stored := self._checkpoint.regrouped(number, sources.digest)):
-            return list(pickle.loads(stored))
+    def _earlier_outputs(self, sources: SourceTracker) -> Batch:
+        """The outputs of the skipped sources. If any are lacking, the run goes on, but it has no `outputs`."""
+        if sources.without_outputs:
+            self._why_incomplete = (
+                f"{sources.without_outputs:,} of its sources were finished by a run that did not store their "
+                "outputs (stream(), collect=False, the command, or a release before 0.3.0)"
+            )
+            return [], []
+        try:
+            found = list(sources.stored_outputs())
+        except Exception as error:  # Loading runs the code of the tasks' classes, which may raise anything.
+            self._why_incomplete = f"the outputs that an earlier run stored cannot be loaded: {error!r}"
+            return [], []
+        return [task_id for task_id, _ in found], [task for _, task in found]
+
+    def _regroup(
+        self, number: float, digest: str, barrier: BarrierSpec, found: Iterable[tuple[TaskId, Any]]
+    ) -> list[Any]:
+        if self._checkpoint:
+            if stored := self._index.regrouped(number, digest):
+                with hooks.blamed_on(barrier.name, "regroup"):
+                    tasks: list[Any] = persistence.loads(stored)
+                if hooks.can_reuse(barrier, tasks):
+                    return tasks
+            self._checkpoint.void_after(number)
         with interruptible():
-            tasks = hooks.regroup(barrier, sources.gathered, self._stats)
+            tasks = hooks.regroup(barrier, found, self._stats)
         if self._checkpoint:
             with hooks.blamed_on(barrier.name, "regroup"):
-                self._checkpoint.record_regrouped(number, sources.digest, dumps(tasks))
+                self._checkpoint.add_regrouped(number, digest, persistence.dumps(tasks))
         return tasks
 
     def _how_to_resume(self) -> str:

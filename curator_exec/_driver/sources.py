@@ -1,52 +1,32 @@
-"""Follows each source to its end: which are finished already, which files they claimed, what to record."""
+"""Follows each source of a phase to its end: whether it is finished already, and what to record for it."""
 
 from __future__ import annotations
 
 import hashlib
 import os
 import pickle
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import attrs
-
+from curator_exec import persistence
 from curator_exec._authoring.context import TaskId
-from curator_exec._model.errors import StageError
-from curator_exec._worker.codec import Encoded
-from curator_exec._worker.ids import format_id
+from curator_exec._driver.index import Index
+from curator_exec._model.errors import BackendError, StageError
+from curator_exec._model.routes import Source, source_of
+from curator_exec._worker.codec import AS_THEY_ARE, Encoded, decode
 
 if TYPE_CHECKING:
     from curator_exec._driver.checkpoint import Checkpoint
 
+_MET_AT_ONCE = 10_000
 
-@attrs.frozen
-class Entry:
-    """A finished source: the files that stages claimed for it and, before a barrier, its outputs."""
 
+class _Open(NamedTuple):
+    """A source that is being worked on, with its outputs so far. Each comes after the rest of its id."""
+
+    row: int
     key: str
-    claims: Sequence[tuple[str, str]]
-    outputs: bytes | None
-
-
-class Claims:
-    """The files that each stage has written, and for which task."""
-
-    def __init__(self) -> None:
-        self._owners: dict[str, dict[str, TaskId]] = defaultdict(dict)
-
-    def add(self, stage: str, name: str, task_id: TaskId) -> None:
-        """Raise if another task has claimed `name`."""
-        if (owner := self._owners[stage].setdefault(name, task_id)) != task_id:
-            raise StageError(
-                stage,
-                format_id(task_id),
-                f"task {format_id(owner)} also wrote {name}, so one has replaced the other: give each its own name",
-            )
-
-    def of(self, stage: str) -> frozenset[str]:
-        """All that `stage` claimed."""
-        return frozenset(self._owners[stage])
+    outputs: list[tuple[TaskId, Encoded]]
 
 
 class SourceTracker:
@@ -54,91 +34,140 @@ class SourceTracker:
 
     Args:
         before: The digest of the phase before, if there is one. Sources are then known by their position.
-        gathers: Whether a barrier follows, which needs the outputs of skipped sources too.
+        keeps_outputs: Whether a barrier or the caller needs the outputs of skipped sources too.
+
+    Attributes:
+        skipped: How many sources the checkpoint held as finished.
+        without_outputs: How many of those were finished by a run that did not keep their outputs.
     """
 
     def __init__(
         self,
         checkpoint: Checkpoint | None,
-        claims: Claims,
+        index: Index,
         *,
         phase: float,
         before: str | None,
-        gathers: bool,
+        keeps_outputs: bool,
     ) -> None:
-        self._checkpoint, self._claims, self._phase = checkpoint, claims, phase
-        self._before, self._gathers = before, gathers
-        self._hash = hashlib.blake2b((before or "").encode(), digest_size=16)
-        self._open: dict[int, tuple[str, list[tuple[str, str]], list[tuple[TaskId, Encoded]]]] = {}
-        self._unsaved: list[Entry] = []
-        self.gathered: list[tuple[TaskId, Encoded]] = []
-        self.skipped = 0
+        self._checkpoint, self._index, self._phase = checkpoint, index, phase
+        self._before, self._keeps_outputs = before, keeps_outputs
+        self._hashes: dict[TaskId, hashlib.blake2b] = {}  # Of the keys that each branch has found, in order.
+        self._open: dict[Source | None, _Open] = {}
+        self._unsaved: list[tuple[int, str, bytes | None]] = []
+        self._stored: list[tuple[Source, bytes]] = []
+        self._finished_keys: frozenset[str] = frozenset()
+        self._is_repeatable = True
+        self.skipped = self.without_outputs = 0
 
     @property
     def recorded(self) -> bool:
         """Whether there is a checkpoint."""
         return self._checkpoint is not None
 
-    @property
     def digest(self) -> str:
         """Equal between two runs if this phase and those before it had the same sources and no failure."""
-        return self._hash.hexdigest()
+        if not self._is_repeatable:
+            return os.urandom(16).hex()
+        return "+".join(self._hash(branch).hexdigest() for branch in sorted(self._hashes) or [()])
 
     def finished_keys(self) -> frozenset[str] | None:
-        """The keys of the sources that the checkpoint holds, if there is one."""
-        return self._checkpoint.keys(self._phase) if self._checkpoint else None
+        """The keys of the sources that a source stage is to leave out, if there is a checkpoint."""
+        if self._checkpoint is None:
+            return None
+        self._finished_keys = self._finished_keys or self._index.keys(self._phase)
+        return self._finished_keys
 
-    def meet(self, position: int, identity: str | None) -> bool:
-        """Note a source, which after a barrier has no identity but its position. Returns whether it needs work."""
-        assert self._checkpoint is not None
-        key, entry = self._checkpoint.meet(self._phase, identity or f"{self._before}.{position}")
-        self._hash.update(f"{key}\n".encode())
-        if entry is None:
-            self._open[position] = key, [], []
-            return True
-        self.skipped += 1
-        for stage, name in entry.claims:
-            self._claims.add(stage, name, (position,))
-        if entry.outputs:
-            self.gathered += (((position, *rest), item) for rest, item in pickle.loads(entry.outputs))
-        return False
+    def meet_all(self, found: Sequence[tuple[Source, str | None]]) -> list[bool]:
+        """Note sources with their identities, and say which need work. After a barrier they have only positions."""
+        needs_work = []
+        for at in range(0, len(found), _MET_AT_ONCE):
+            some = found[at : at + _MET_AT_ONCE]
+            met = self._index.meet(self._phase, [known or f"{self._before}.{n}" for n, known in some])
+            for (source, _), (row, key, is_finished, outputs) in zip(some, met, strict=True):
+                self._hash(() if isinstance(source, int) else source[:-1]).update(f"{key}\n".encode())
+                needs_work.append(not is_finished)
+                if is_finished:
+                    self._skip(source, outputs)
+                elif key not in self._finished_keys:
+                    self._open[source] = _Open(row, key, [])
+                else:
+                    raise BackendError(
+                        "a task has replaced a file of a finished source in another branch: give each file "
+                        "its own name"
+                    )
+        return needs_work
 
-    def claim(self, stage: str, task_id: TaskId, name: str) -> None:
+    def claim(self, stage: str, task_id: TaskId, claim: str) -> None:
         """Note a file that a task wrote."""
+        source = self._open.get(source_of(task_id))
         try:
-            self._claims.add(stage, name, task_id)
+            self._index.claim(stage, claim, task_id, source.row if source else None)
         except StageError:
             self.fail(task_id)
             raise
-        if task_id and task_id[0] in self._open:
-            self._open[task_id[0]][1].append((stage, name))
 
-    def gather(self, ids: Sequence[TaskId], items: Iterable[Encoded]) -> None:
-        """Keep outputs for the barrier."""
-        for task_id, item in zip(ids, items, strict=True):
-            own = tuple(map(bytes, item)) if isinstance(item, tuple) else item
-            self.gathered.append((task_id, own))
-            if task_id[0] in self._open:
-                self._open[task_id[0]][2].append((task_id[1:], own))
+    def keep(self, ids: Sequence[TaskId], items: Iterable[Encoded]) -> None:
+        """Note the phase's outputs, to be stored with their sources if `keeps_outputs` is set."""
+        for task_id, item in zip(ids, items, strict=True) if self.recorded and self._keeps_outputs else ():
+            if (source := source_of(task_id)) is not None and source in self._open:
+                self._open[source].outputs.append((task_id[len(_id_of(source)) :], owned(item)))
+            else:  # Nothing says that the next run would get the same.
+                self._is_repeatable = False
+
+    def stored_outputs(self) -> Iterator[tuple[TaskId, Any]]:
+        """The outputs of the skipped sources, with the ids that they have in this run."""
+        for source, data in self._stored:
+            start = _id_of(source)
+            for rest, task in pickle.loads(data):
+                yield start + rest, task
 
     def fail(self, task_id: TaskId) -> None:
         """A task failed, so the next run tries its source again, and redoes the later phases."""
-        self._hash.update(os.urandom(16))
-        if task_id:
-            self._open.pop(task_id[0], None)
+        self._is_repeatable = False
+        self._open.pop(source_of(task_id), None)
 
-    def finish(self, positions: Iterable[int]) -> None:
+    def finish(self, sources: Iterable[Source]) -> None:
         """These sources have ended."""
-        if self._open:
-            for position in positions:
-                if found := self._open.pop(position, None):
-                    key, claims, outputs = found
-                    self._unsaved.append(
-                        Entry(key, claims, pickle.dumps(outputs, 5) if self._gathers else None)
-                    )
+        for source in sources if self._open else ():
+            if found := self._open.pop(source, None):
+                try:
+                    outputs = _stored(found.outputs) if self._keeps_outputs else None
+                except Exception:  # It cannot be unpickled. Whoever opens it reports that.
+                    continue
+                self._unsaved.append((found.row, found.key, outputs))
 
     def save(self) -> None:
-        """Write finished sources to the checkpoint."""
-        if self._checkpoint and self._unsaved:
-            entries, self._unsaved = self._unsaved, []
-            self._checkpoint.record(self._phase, entries)
+        """Pass finished sources on to the checkpoint."""
+        if self._checkpoint:
+            if self._unsaved:
+                self._checkpoint.add_finished(self._index.record_of(self._phase, self._unsaved))
+                self._unsaved = []
+            self._checkpoint.save()
+
+    def _skip(self, source: Source, outputs: bytes | None) -> None:
+        self.skipped += 1
+        if outputs is None:
+            self.without_outputs += 1
+        elif self._keeps_outputs:
+            self._stored.append((source, outputs))
+
+    def _hash(self, branch: TaskId) -> hashlib.blake2b:
+        if branch not in self._hashes:
+            self._hashes[branch] = hashlib.blake2b((self._before or "").encode(), digest_size=16)
+        return self._hashes[branch]
+
+
+def owned(item: Encoded) -> Encoded:
+    """`item` with copies of its large buffers, which the engine may use again."""
+    return tuple(map(bytes, item)) if isinstance(item, tuple) else item
+
+
+def _id_of(source: Source) -> TaskId:
+    return (source,) if isinstance(source, int) else source
+
+
+def _stored(outputs: list[tuple[TaskId, Encoded]]) -> bytes:
+    if all(type(item) in AS_THEY_ARE for _, item in outputs):
+        return pickle.dumps(outputs, 5)  # The same bytes, several times sooner.
+    return persistence.dumps([(rest, decode(item)) for rest, item in outputs])

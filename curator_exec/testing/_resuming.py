@@ -60,7 +60,7 @@ class Resuming:
 
         result = Pipeline("p", [Probe(log)]).run(range(8), backend="local", checkpoint_dir=folder)
         assert result.sources_skipped >= 1
-        assert result.outputs == list(range(result.sources_skipped, 8))
+        assert result.outputs == list(range(8))
 
     def test_resume_across_a_barrier_redoes_only_what_failed(
         self, backend: Any, log: Log, tmp_path: Path
@@ -82,6 +82,6 @@ class Resuming:
         runs = [
             pipeline.run(backend=on, checkpoint_dir=tmp_path / "state") for on in ("local", backend, backend)
         ]
-        assert [(run.outputs, run.sources_skipped) for run in runs] == [([8], 0), ([10], 4), ([], 5)]
+        assert [(run.outputs, run.sources_skipped) for run in runs] == [([8], 0), ([10], 4), ([10], 5)]
         assert log.count("call", "task", stage="first") == {0: 1, 1: 1, 2: 2, 3: 1, 4: 1}
         assert log.count("setup", "stage") == {"first": 2, "last": 2}

@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from curator_exec_stages import _stored_names  # noqa: F401 (it registers them)
+
 if TYPE_CHECKING:
     from curator_exec_stages._audio.diarizer import ClusteringDiarizer as ClusteringDiarizer
     from curator_exec_stages._audio.diarizer import Diarizer as Diarizer

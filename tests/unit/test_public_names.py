@@ -21,6 +21,9 @@ NAMES = {
         StepPlan StepRunner StepSpec Stopped Work WorkerCount WorkerEvent plan_pools post_mortem report_failure
         resources_on thread_variables worker_count
     """,
+    "curator_exec.persistence": """
+        dumps find loads register
+    """,
     "curator_exec.pool": """
         AsyncResult IMapIterator Pool register_joblib
     """,
@@ -63,7 +66,7 @@ def test_exported_names(name):
 @pytest.mark.parametrize(
     ("package", "modules"),
     [
-        ("curator_exec", "backend pool storage testing toolkit"),
+        ("curator_exec", "backend persistence pool storage testing toolkit"),
         (
             "curator_exec_backends",
             "local multiprocess nemo_curator ray_actor_pool ray_data spark testing xenna",

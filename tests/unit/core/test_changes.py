@@ -77,11 +77,10 @@ def test_edited_code_is_redone_and_named(run, old, new, named, outputs):
     [
         ("LIMIT = 3", "\n\n# A comment.\nLIMIT = 3"),
         ("    return n + step", '    """Now documented."""\n    return (\n        n\n        + step\n    )'),
-        ("seen = []", "seen = [7]"),
         ("retries = 0", "retries = 2"),
         ("def helper", "def unused():\n    pass\n\ndef helper"),
     ],
-    ids=["line numbers", "docstring and layout", "a list that the code fills", "a setting", "unused code"],
+    ids=["line numbers", "docstring and layout", "a setting", "unused code"],
 )
 def test_other_edits_are_no_change(run, old, new):
     result = run(SCRIPT.replace(old, new))

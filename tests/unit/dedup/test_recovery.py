@@ -6,12 +6,13 @@ from pathlib import Path
 import pytest
 
 from curator_exec import Barrier, CuratorError, Pipeline, ProcessingStage, SpecError, StageError
+from curator_exec.toolkit import untracked
 from curator_exec_stages import ExactDedup, FuzzyDedup, JsonlReader, JsonlWriter
 
 
 class FailsWhile(ProcessingStage):
     def __init__(self, flag, batch):
-        self.flag, self.batch = str(flag), batch
+        self.flag, self.batch = untracked(flag), batch
 
     def process(self, task):
         if task.name == self.batch and Path(self.flag).exists():

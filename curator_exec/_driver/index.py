@@ -1,0 +1,224 @@
+"""What a run knows about its sources and claims. It is kept in a temporary database, and not in memory.
+
+A claim is text: a name, and perhaps a NUL and a note. Only one task of a stage may claim a name. A claim whose
+name is empty may be made by any number of tasks.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from curator_exec._authoring.context import TaskId
+from curator_exec._driver.records import Finished, Forgotten, Record, Regrouped, Voided
+from curator_exec._model.errors import BackendError, StageError
+from curator_exec._worker.ids import format_id
+from curator_exec._worker.messages import numbered_key
+
+_SCHEMA = """
+PRAGMA journal_mode = OFF; PRAGMA cache_size = -32768; PRAGMA foreign_keys = ON;
+-- `finished` is set for the sources of earlier runs, and `met` counts how often this run has come to the key.
+CREATE TABLE sources (id INTEGER PRIMARY KEY, phase REAL, key TEXT, finished, met, outputs, UNIQUE (phase, key));
+-- `task` is NULL for the claims of earlier runs.
+CREATE TABLE claims (
+    stage TEXT, name BLOB, claim BLOB, source INTEGER REFERENCES sources ON DELETE CASCADE, task TEXT,
+    PRIMARY KEY (stage, name)
+) WITHOUT ROWID;
+CREATE INDEX claims_by_source ON claims (source);
+CREATE TABLE barriers (phase REAL PRIMARY KEY, digest TEXT, outputs BLOB);
+"""
+_AT_ONCE = 900  # Older builds of SQLite take 999 parameters at most.
+_ADD_CLAIM = "REPLACE INTO claims VALUES (?, ?, ?, ?, ?)"
+
+
+class Met(NamedTuple):
+    """A source of this run: its row in the index, and its key, which tells equal inputs apart."""
+
+    row: int
+    key: str
+    is_finished: bool
+    outputs: bytes | None
+
+
+class Index:
+    """The state that a checkpoint's records give, and what this run adds. A run without a checkpoint has one too.
+
+    Attributes:
+        removed: How many finished sources and barriers have been taken out again.
+    """
+
+    def __init__(self) -> None:
+        self._rows = itertools.count(1)
+        self._forgotten: list[tuple[float, str]] = []
+        self.removed = 0
+
+    @functools.cached_property
+    def _db(self) -> sqlite3.Connection:
+        # SQLite gives a database without a name a private file, once it has outgrown its cache.
+        database = sqlite3.connect("", check_same_thread=False)
+        database.executescript(_SCHEMA)
+        return database
+
+    def close(self) -> None:
+        """Remove the database."""
+        if database := vars(self).get("_db"):
+            database.close()
+
+    def apply(self, record: Record) -> None:
+        """Take in a record."""
+        match record:
+            case Finished(phase, keys, outputs, claims):
+                rows = list(itertools.islice(self._rows, len(keys)))
+                add = "REPLACE INTO sources VALUES (?, ?, ?, 1, 0, ?)"
+                self._change(add, zip(rows, itertools.repeat(phase), keys, outputs))
+                self._change(_ADD_CLAIM, (_claim_row(stage, claim, rows[at]) for at, stage, claim in claims))
+            case Forgotten(sources):
+                self.removed += self._change("DELETE FROM sources WHERE phase = ? AND key = ?", sources)
+            case Regrouped(phase, digest, outputs):
+                self._change("REPLACE INTO barriers VALUES (?, ?, ?)", [(phase, digest, outputs)])
+            case Voided(phase, whole_phase):
+                self.removed += self._change("DELETE FROM barriers WHERE phase >= ?", [(phase,)])
+                sources_from = f"DELETE FROM sources WHERE phase {'>=' if whole_phase else '>'} ?"
+                self.removed += self._change(sources_from, [(phase,)])
+
+    def records(self) -> Iterator[Finished | Regrouped]:
+        """The fewest records that give the work of earlier runs."""
+        rows = self._query("SELECT phase, id, key, outputs FROM sources WHERE finished ORDER BY id")
+        for phase, own in itertools.groupby(rows, lambda row: row[0]):
+            while some := [row[1:] for row in itertools.islice(own, _AT_ONCE)]:
+                yield self.record_of(phase, some)
+        yield from itertools.starmap(Regrouped, self._query("SELECT * FROM barriers"))
+
+    def record_of(self, phase: float, sources: Sequence[tuple[int, str, bytes | None]]) -> Finished:
+        """The record for these sources, each given as its row, its key and its outputs."""
+        places = {row: at for at, (row, _, _) in enumerate(sources)}
+        claims = self._among("SELECT source, stage, claim FROM claims WHERE source IN", list(places))
+        return Finished(
+            phase,
+            [key for _, key, _ in sources],
+            [outputs for _, _, outputs in sources],
+            [(places[row], stage, claim) for row, stage, claim in claims],
+        )
+
+    def count_finished(self) -> int:
+        """How many sources of earlier runs it holds."""
+        return int(next(self._query("SELECT count(*) FROM sources WHERE finished"))[0])
+
+    def keys(self, phase: float) -> frozenset[str]:
+        """The keys of the phase's finished sources."""
+        rows = self._query("SELECT key FROM sources WHERE phase = ? AND finished", phase)
+        return frozenset(key for (key,) in rows)
+
+    def regrouped(self, phase: float, digest: str) -> bytes | None:
+        """The outputs of the phase's barrier, if they were made of the sources that have this digest."""
+        rows = self._query("SELECT outputs FROM barriers WHERE phase = ? AND digest = ?", phase, digest)
+        return next((outputs for (outputs,) in rows), None)
+
+    def meet(self, phase: float, identities: Sequence[str]) -> list[Met]:
+        """Note sources of this run, in order."""
+        select = "SELECT key, id, finished, met, outputs FROM sources WHERE phase = ? AND key IN"
+        known = {key: rest for key, *rest in self._among(select, list(set(identities)), phase)}
+        keys, new = [], []
+        for identity in identities:
+            if (found := known.get(identity)) is None:
+                found = known[identity] = [next(self._rows), False, 0, None]
+                new.append((found[0], phase, identity))
+            keys.append(numbered_key(identity, found[2]))
+            found[2] += 1
+        self._change("INSERT INTO sources VALUES (?, ?, ?, 0, 0, NULL)", new)
+        self._change(
+            "UPDATE sources SET met = ? WHERE id = ?", ((each[2], each[0]) for each in known.values())
+        )
+        repeats = [key for key in keys if key not in known]
+        met = {each.key: each for each in self.meet(phase, repeats)} if repeats else {}
+        return [met.get(key) or Met(known[key][0], key, known[key][1], known[key][3]) for key in keys]
+
+    def claim(self, stage: str, claim: str, task_id: TaskId, source: int | None) -> None:
+        """Note a claim, for the source in the row `source`. Raises if another task of this run has its name.
+
+        A source of an earlier run that has the name is forgotten, since its file has been replaced.
+        """
+        row, task = _claim_row(stage, _encoded(claim), source)[:-1], ",".join(map(str, task_id))
+        name = claim.partition("\0")[0]
+        for owner, phase, key, met in self._owners(stage, name) if name else ():
+            if owner is None and not met:
+                self._forget([(phase, key)])
+            elif owner != task:
+                other = "a source that is finished already"
+                if owner is not None:
+                    other = f"task {format_id(tuple(int(n) for n in owner.split(',') if n))}"
+                raise StageError(
+                    stage,
+                    format_id(task_id),
+                    f"{other} also wrote {name}, so one has replaced the other: give each its own name",
+                )
+        self._change(_ADD_CLAIM, [(*row, task)])
+
+    def claims_of(self, stage: str) -> Iterator[str]:
+        """All that `stage` has claimed, in this run or for a finished source."""
+        if "_db" in vars(self):
+            rows = self._query("SELECT DISTINCT claim FROM claims WHERE stage = ?", stage)
+            yield from (claim.decode(errors="surrogatepass") for (claim,) in rows)
+
+    def has_files(self, stage: str) -> bool:
+        """Whether `stage` has claimed any name."""
+        return any(not claim.startswith("\0") for claim in self.claims_of(stage))
+
+    def revoke(self, stage: str, names: Iterable[str]) -> None:
+        """Forget the sources for which `stage` claimed these names."""
+        for name in names:
+            self._forget([(phase, key) for _, phase, key, _ in self._owners(stage, name.partition("\0")[0])])
+
+    def forget_unmet(self) -> None:
+        """Forget the sources that this run has not come to."""
+        self._forget(list(self._query("SELECT phase, key FROM sources WHERE NOT met")))
+
+    def take_forgotten(self) -> list[Forgotten]:
+        """The record of the sources that were forgotten since the last call, if any were."""
+        sources, self._forgotten = self._forgotten, []
+        return [Forgotten(sources)] if sources else []
+
+    def _forget(self, sources: list[tuple[float, str]]) -> None:
+        self.apply(Forgotten(sources))
+        self._forgotten += sources
+
+    def _owners(self, stage: str, name: str) -> list[Any]:
+        select = "SELECT task, phase, key, met FROM claims LEFT JOIN sources ON source = id"
+        return list(self._query(f"{select} WHERE stage = ? AND name = ?", stage, _encoded(name)))
+
+    def _among(self, select: str, values: Sequence[object], *first: object) -> Iterator[Any]:
+        for at in range(0, len(values), _AT_ONCE):
+            some = values[at : at + _AT_ONCE]
+            yield from self._query(f"{select} ({', '.join('?' * len(some))})", *first, *some)
+
+    def _query(self, select: str, *values: object) -> Iterator[Any]:
+        with _explained():
+            yield from self._db.execute(select, values)
+
+    def _change(self, statement: str, rows: Iterable[Sequence[object]]) -> int:
+        with _explained():
+            return self._db.executemany(statement, rows).rowcount
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _claim_row(stage: str, claim: bytes, source: int | None) -> tuple[object, ...]:
+    """A claim without a name is filed under its note and its source, so that each source has it once."""
+    return stage, claim.partition(b"\0")[0] or b"%b\0%d" % (claim, source or 0), claim, source, None
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise BackendError(
+            f"the run's list of sources and files cannot be kept in the temporary folder ({error}): free some "
+            "space there, or set TMPDIR to a larger folder"
+        ) from error

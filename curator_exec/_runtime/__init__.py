@@ -1,1 +1,0 @@
-"""Names that pickles in format 1 checkpoints refer to."""
