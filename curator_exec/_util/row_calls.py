@@ -27,8 +27,11 @@ class RowCalls(abc.ABC):
         """The argument of each row's call. Every attempt gets the same object."""
 
     @abc.abstractmethod
-    def cached_outputs(self, row: Any) -> list[Any] | None:
-        """The row's outputs if they are known without a call, which then takes no part of the rate limit."""
+    def cached_outputs(self, row: Any) -> Any:
+        """The row's outputs as a list if they are known without a call, or else None.
+
+        It comes before every attempt, outside `timeout_s` and `rate_limit`. An async stage may return an awaitable.
+        """
 
     @abc.abstractmethod
     def call_row(self, row: Any) -> Any:

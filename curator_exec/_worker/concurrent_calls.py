@@ -283,7 +283,9 @@ class ConcurrentCalls:
                 noted = InFlight(job.work.id, job.first, len(job.ids), row, attempts.spent)
                 try:
                     self._journal.begin_call(slot, noted)
-                    if (answer := recall() if recall else None) is None and call:
+                    if inspect.isawaitable(answer := recall() if recall else None):
+                        answer = await answer
+                    if answer is None and call:
                         answer = await self._limited(call, slot, noted)
                 except (KeyboardInterrupt, SystemExit, HaltedError) as error:
                     self._interrupt(error, noted)

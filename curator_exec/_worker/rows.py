@@ -56,7 +56,7 @@ def call_rows_in_turn(runner: WorkRunner, k: int, task_id: TaskId, task: Any) ->
             mark = len(reports)
             runner.journal.begin((work.id, k, row_id, 1, 0, math.inf))
             try:
-                known = stage.cached_outputs(row)
+                known: list[Any] | None = stage.cached_outputs(row)
                 return stage.call_row(row) if known is None else known
             except STOPPING:
                 raise
