@@ -10,9 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from curator_exec import count
 from curator_exec_stages._base.devices import GPU
-from curator_exec_stages._base.tokenizer import Tokenizer
 
 Tokens = NDArray[np.int64]
 Floats = NDArray[np.float32]
@@ -23,12 +21,13 @@ Forward = Callable[[Tokens, Tokens], Floats]
 def onnx_forward(session: Any) -> Forward:
     """The forward pass of an ONNX export."""
     wanted = {one.name: np.int32 if one.type == "tensor(int32)" else np.int64 for one in session.get_inputs()}
-    if unknown := sorted(set(wanted) - {"input_ids", "attention_mask", "token_type_ids"}):
+    if unknown := sorted(set(wanted) - {"input_ids", "attention_mask", "token_type_ids", "position_ids"}):
         raise ValueError(f"the model takes {', '.join(unknown)}, so it is not a text encoder like BERT")
     output = session.get_outputs()[0].name
 
     def forward(ids: Tokens, mask: Tokens) -> Floats:
         feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+        feed["position_ids"] = np.maximum(mask.cumsum(axis=1) - 1, 0)
         typed = {name: feed[name].astype(kind, copy=False) for name, kind in wanted.items()}
         return np.asarray(session.run([output], typed)[0], np.float32)
 
@@ -89,45 +88,10 @@ def converted(folder: Path) -> str:
     return str(tokenizer.backend_tokenizer.to_str())
 
 
-def tokenized(
-    tokenizer: Tokenizer, texts: list[str | None], max_tokens: int, prefix: str = ""
-) -> dict[int, list[int]]:
-    """The token ids of each text that is not blank, by position. Those that are cut count as `truncated`."""
-    tokens = {}
-    for row, text in enumerate(texts):
-        if text and not text.isspace():
-            tokens[row], cut = tokenizer.encode_truncated(prefix + text, max_tokens)
-            if cut:
-                count("truncated")
-    return tokens
-
-
 def activated(logits: Floats, activation: str) -> Floats:
     """Scores from a classifier's logits."""
     if activation == "sigmoid":
         return np.asarray(np.exp(-np.logaddexp(0, -logits)), np.float32)
     if activation == "softmax":
-        return np.asarray(np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)), np.float32)
+        return np.asarray(np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)), np.float32)
     return logits
-
-
-def padded(texts: list[list[int]], pad_id: int = 0) -> tuple[Tokens, Tokens]:
-    """Tokenized texts as one array of ids, and the mask of the ids that are not padding."""
-    lengths = np.array([len(text) for text in texts])
-    mask = (np.arange(lengths.max()) < lengths[:, None]).astype(np.int64)
-    ids = np.full_like(mask, pad_id)
-    ids[mask == 1] = np.concatenate(texts)
-    return ids, mask
-
-
-def embed(forward: Forward, texts: list[list[int]], pooling: str, normalize: bool) -> Floats:
-    """One vector for each tokenized text, from one forward pass."""
-    ids, mask = padded(texts)
-    states = forward(ids, mask)
-    if states.shape[:-1] != ids.shape:
-        raise ValueError(f"the model's first output has the shape {states.shape}, not one vector per token")
-    weights = (mask / mask.sum(axis=1, keepdims=True)).astype(np.float32)
-    vectors = states[:, 0] if pooling == "cls" else np.einsum("btw,bt->bw", states, weights)
-    if normalize:
-        vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
-    return np.asarray(vectors, np.float32)

@@ -1,5 +1,6 @@
 import importlib.util
 import json
+import random
 import shutil
 import sys
 from pathlib import Path
@@ -8,8 +9,6 @@ import pytest
 
 from curator_exec import NodeInfo, Pipeline, Resources, SpecError, StageError, UnsupportedError, WorkerInfo
 from curator_exec_stages import DocumentBatch, TextClassifierStage
-from curator_exec_stages._inference.classifier import _passes
-from curator_exec_stages._inference.model_folder import ModelFolder
 
 TINY = Path(__file__).with_name("tiny_classifier")
 EXPECTED = json.loads((TINY / "expected.json").read_text())
@@ -54,21 +53,97 @@ def test_no_row_is_lost_and_odd_ones_are_counted():
     assert metrics == {"no_text": 2, "truncated": 1}
 
 
-def test_passes_hold_texts_of_like_length():
-    tokens = {row: [0] * length for row, length in enumerate([9, 2, 30, 3, 8, 2])}
-    assert list(_passes(tokens, 20)) == [[1, 5, 3], [4, 0], [2]]
-
-
 def test_roberta_has_two_positions_fewer_than_it_says(tmp_path):
     folder = changed_model(tmp_path, model_type="roberta", pad_token_id=1)
-    assert ModelFolder(str(folder), None).token_limit == 30
+    assert classify(TextClassifierStage(folder), ["a " * 28, "a " * 29])[1]["truncated"] == 1
+
+
+@pytest.mark.parametrize(
+    ("file", "change"),
+    [
+        ("tokenizer_config.json", {"truncation_side": "left"}),
+        (
+            "tokenizer.json",
+            {"truncation": {"direction": "Left", "max_length": 9, "strategy": "LongestFirst", "stride": 0}},
+        ),
+    ],
+)
+def test_a_text_is_cut_on_the_side_that_the_tokenizer_names(file, change, tmp_path):
+    path = changed_model(tmp_path) / file
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    rows, _ = classify(
+        TextClassifierStage(path.parent, max_tokens=5), ["x y z", "a " * 9999 + "x y z", "a a a"]
+    )
+    assert rows[0]["label_score"] == pytest.approx(rows[1]["label_score"]) != rows[2]["label_score"]
+
+
+@pytest.fixture
+def network(monkeypatch):
+    """Replaces the model's network by a function of the ids and the mask. Returns the shapes of its passes."""
+
+    def replace(function):
+        def run(session, outputs, feed):
+            shapes.append(feed["input_ids"].shape)
+            return [function(feed["input_ids"], feed["attention_mask"]).reshape(-1, 1)]
+
+        shapes = []
+        monkeypatch.setattr("onnxruntime.InferenceSession.run", run)
+        return shapes
+
+    return replace
+
+
+def random_texts(seed):
+    chance = random.Random(seed)
+    return [" ".join(chance.choices("abcdefgh", k=chance.randint(1, 20))) for _ in range(40)]
+
+
+@pytest.mark.parametrize(
+    ("function", "is_padded"),
+    [
+        pytest.param(lambda ids, mask: ids[:, 1], True, id="reads the start"),
+        pytest.param(lambda ids, mask: ids[:, -2], True, id="reads the end"),
+        pytest.param(lambda ids, mask: ids.mean(axis=1), False, id="ignores the mask"),
+    ],
+)
+def test_padding_never_changes_a_score(function, is_padded, network):
+    shapes, texts = network(function), random_texts(0)
+    rows, _ = classify(TextClassifierStage(TINY), texts)
+    assert (len(shapes) < 10) == is_padded
+    alone = Pipeline("p", [TextClassifierStage(TINY)]).run(
+        [DocumentBatch([{"text": t}]) for t in texts], backend="local"
+    )
+    assert rows == [batch.to_pylist()[0] for batch in alone.outputs]
+
+
+@pytest.mark.parametrize(
+    "error", [MemoryError(), RuntimeError("CUDA out of memory"), Exception("std::bad_alloc")]
+)
+def test_a_pass_that_runs_out_of_memory_is_halved(error, network):
+    def limited(ids, mask):
+        if ids.size > room:
+            raise error
+        return ids.sum(axis=1)
+
+    network(limited)
+    texts, room = random_texts(1), 10_000
+    expected, _ = classify(TextClassifierStage(TINY), texts)
+    room = 70
+    rows, metrics = classify(TextClassifierStage(TINY), texts)
+    assert (rows, metrics["out_of_memory"]) == (expected, 3)
+    room = 25
+    with pytest.raises(StageError, match="row 2: the model ran out of memory on this text alone"):
+        classify(TextClassifierStage(TINY), ["a", "a " * 30])
 
 
 def test_the_node_fetches_no_more_than_the_export_and_the_worker_only_loads(monkeypatch):
     asked = []
     monkeypatch.setattr("huggingface_hub.snapshot_download", lambda _, **k: asked.extend(k["allow_patterns"]))
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda _, name, **k: str(TINY / name))
-    classify(TextClassifierStage("owner/tiny"), ["bad"])
+    monkeypatch.setattr(
+        "huggingface_hub.try_to_load_from_cache",
+        lambda _, name, **k: str(TINY / name) if (TINY / name).exists() else None,
+    )
+    classify(TextClassifierStage("owner/tiny", revision="c" * 40), ["bad"])
     assert asked.count("onnx/model.onnx*") == 1
     assert "*.safetensors" not in asked
 

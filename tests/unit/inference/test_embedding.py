@@ -1,5 +1,9 @@
+import fnmatch
+import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +14,7 @@ from curator_exec import NodeInfo, Pipeline, Resources, SpecError, StageError, U
 from curator_exec_stages import DocumentBatch, JsonlReader, TextEmbeddingStage
 
 TEXTS = ["This is an example sentence", "Each sentence is converted"]
+TINY = Path(__file__).with_name("tiny_embedder")
 NODE = NodeInfo(node_id="node")
 CUDA = "CUDAExecutionProvider"
 
@@ -69,23 +74,75 @@ def test_a_value_that_is_not_text_names_file_and_line(model_folder, tmp_path):
         Pipeline("p", stages=[JsonlReader(tmp_path), TextEmbeddingStage()]).run(backend="local")
 
 
-def test_the_node_fetches_and_the_worker_only_loads(model_folder, monkeypatch):
-    fetched = []
-
-    def download(repo, filename, revision):
-        fetched.append(filename)
-        return model_folder / filename
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    batches = [DocumentBatch([{"text": text}]) for text in TEXTS]
-    assert len(Pipeline("p", stages=[TextEmbeddingStage()]).run(batches, backend="local").outputs) == 2
-    assert fetched == ["tokenizer.json", "onnx/model.onnx"]
-
-
 def test_a_download_with_another_checksum_is_refused(monkeypatch):
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *args, **options: __file__)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *args, **options: __file__)
     with pytest.raises(ValueError, match="has SHA-256"):
         TextEmbeddingStage().setup_on_node(NODE)
+
+
+def tiny_model(tmp_path, finish):
+    """A small network, with the sentence-transformers files of `finish`. Also the embeddings that the library gives."""
+    folder = shutil.copytree(TINY / finish, tmp_path / finish)
+    shutil.copytree(
+        TINY.with_name("tiny_classifier"), folder, ignore=lambda *_: ["expected.json"], dirs_exist_ok=True
+    )
+    (folder / "onnx").mkdir()
+    shutil.copy(TINY / "model.onnx", folder / "onnx")
+    return folder, json.loads((folder / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("finish", ["poolings", "layers"])
+def test_the_prompt_pooling_and_layers_are_those_of_sentence_transformers(finish, tmp_path):
+    folder, expected = tiny_model(tmp_path, finish)
+    found = embed(loaded(TextEmbeddingStage(folder, normalize=False)), expected)
+    assert found == pytest.approx(np.array(list(expected.values())), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("flag", "pooling"), [("cls_token", "cls"), ("max_tokens", "max"), ("lasttoken", "lasttoken")]
+)
+def test_an_older_model_declares_its_pooling_by_a_flag(flag, pooling, tmp_path):
+    folder, texts = tiny_model(tmp_path, "poolings")
+    flags = {"pooling_mode_mean_tokens": False, f"pooling_mode_{flag}": True}
+    (folder / "1_Pooling/config.json").write_text(json.dumps(flags))
+    declared, named, mean = (
+        embed(loaded(TextEmbeddingStage(folder, pooling=p)), texts) for p in ("auto", pooling, "mean")
+    )
+    assert declared.tolist() == named.tolist() != mean.tolist()
+
+
+def test_a_layer_that_cannot_be_applied_is_not_left_out(tmp_path):
+    folder, _ = tiny_model(tmp_path, "layers")
+    (folder / "2_Dense/model.safetensors").unlink()
+    with pytest.raises(FileNotFoundError, match=r"2_Dense/model\.safetensors is missing"):
+        loaded(TextEmbeddingStage(folder))
+    (folder / "modules.json").write_text('[{"type": "sentence_transformers.models.LSTM", "path": "1_LSTM"}]')
+    with pytest.raises(ValueError, match="has a LSTM layer, which this stage cannot apply"):
+        loaded(TextEmbeddingStage(folder))
+
+
+def test_every_node_fetches_the_commit_that_the_driver_saw_and_only_what_it_needs(tmp_path, monkeypatch):
+    folder, expected = tiny_model(tmp_path, "layers")
+    commit, fetched = "c" * 40, set()
+
+    def download(repo, revision, allow_patterns):
+        names = [str(path.relative_to(folder)) for path in folder.rglob("*.*")]
+        fetched.update(
+            (revision, name) for pattern in allow_patterns for name in fnmatch.filter(names, pattern)
+        )
+
+    def cached(repo, name, revision):
+        return str(folder / name) if (revision, name) in fetched else None
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda repo, name, revision: f"{commit}/{name}")
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", cached)
+    stage = TextEmbeddingStage("owner/tiny", normalize=False)
+    (batch,) = Pipeline("p", [stage]).run([DocumentBatch([{"text": "bad"}])], backend="local").outputs
+    assert batch.column("embedding")[0] == pytest.approx(expected["bad"], abs=1e-4)
+    assert {revision for revision, _ in fetched} == {commit}
+    assert (commit, "model.safetensors") not in fetched
+    assert commit in stage.params().values()
 
 
 def test_a_folder_without_the_model_names_the_file(tmp_path, monkeypatch):
@@ -101,7 +158,7 @@ def test_a_folder_without_the_model_names_the_file(tmp_path, monkeypatch):
         {"max_tokens": 513},
         {"max_tokens": "256"},
         {"texts_per_pass": 0},
-        {"pooling": "max"},
+        {"pooling": "median"},
         {"embedding_field": "text"},
         {"prefix": None},
         {"revision": "main", "model": "/models/e5"},
@@ -168,7 +225,7 @@ def test_neuron_cores_get_the_traced_shape_or_an_error(default, model_folder, tm
 
     def traced(ids, mask):  # Stands in for the hardware: the real network, held to one shape.
         assert ids.shape == mask.shape == (3, 12)
-        tensor = SimpleNamespace(numpy=lambda: default._forward(ids, mask))
+        tensor = SimpleNamespace(numpy=lambda: default._passes._forward(ids, mask))
         tensor.detach = tensor.float = lambda: tensor
         return (tensor,)
 
