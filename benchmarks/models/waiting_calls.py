@@ -75,7 +75,10 @@ def main():
             started, cpu = time.perf_counter(), cpu_seconds()
             (stats,) = pipeline.run(inputs, backend=args.backend, progress=False).stages.values()
             assert stats.rows_out == args.rows
-            print(f"{name:30} {time.perf_counter() - started:5.2f} s, {cpu_seconds() - cpu:5.2f} s of CPU")
+            seconds, cpu = time.perf_counter() - started, cpu_seconds() - cpu
+            print(
+                f"{name:30} {seconds:5.2f} s, {cpu:5.2f} s of CPU, {1000 * cpu / args.rows:.2f} ms of CPU a row"
+            )
 
 
 def cpu_seconds():

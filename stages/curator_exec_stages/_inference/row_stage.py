@@ -24,15 +24,11 @@ class RowCall:
     Attributes:
         request: The cache's key: all that decides the answer.
         metrics: What the attempts cost. Unlike `count`, this keeps the share of those that failed.
-        refusals: How often a server has turned the call away.
-        answers_seen: How many answers the worker had had at the last refusal.
     """
 
     row: dict[str, Any]
     request: str = ""
     metrics: dict[str, int] = attrs.field(factory=dict)
-    refusals: int = 0
-    answers_seen: int = 0
 
     def count(self, name: str, amount: int = 1) -> None:
         """Add to one of the stage's metrics."""

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from curator_exec_stages._documents import jsontext
-from curator_exec_stages._documents.paths import parse_path
+from curator_exec_stages._documents.paths import is_list, parse_path
 
 _FIELD = re.compile(r"""[^\s"'{}][^"'{}\n]*""")
 _FORMATTER = string.Formatter()
@@ -48,7 +48,7 @@ def _value(row: Mapping[str, Any], field: str) -> Any:
             f"the prompt names {field!r}, which the row lacks. It has {', '.join(map(str, row))}"
         )
     values = [
-        jsontext.encode(value).decode() if isinstance(value, Mapping | list) else value
+        jsontext.encode(value).decode() if isinstance(value, Mapping) or is_list(value) else value
         for value in found
         if value is not None
     ]

@@ -1,28 +1,18 @@
-import email.utils
+import hashlib
 import json
-import socket
-import time
+import pickle
+import threading
 
+import numpy as np
 import pydantic
 import pytest
 
 from curator_exec import Pipeline, SpecError, StageError
 from curator_exec_stages import ChatStage, DocumentBatch, JsonlReader
-from curator_exec_stages._base.retry_after import retry_after_s
-from curator_exec_stages._inference import chat_client
 from curator_exec_stages._inference.template import Template
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer", "maximum": 5}}, "required": ["n"]}
 KEY = "sk-very-secret"
-
-
-@pytest.fixture(autouse=True)
-def short_waits(monkeypatch):
-    monkeypatch.setattr(chat_client, "_FIRST_WAIT_S", 0.001)
-
-
-def chat(server, prompt="{text}", **options):
-    return ChatStage(prompt, **{"model": "m", "base_url": server.url, **options})
 
 
 def run(stage, texts, **options):
@@ -33,7 +23,7 @@ def run(stage, texts, **options):
 
 
 def test_a_request_and_its_reply(server):
-    stage = chat(server, "Rate {{it}}: {text}", system="Be brief", max_tokens=9, extra_body={"seed": 1})
+    stage = server.stage("Rate {{it}}: {text}", system="Be brief", max_tokens=9, extra_body={"seed": 1})
     replies, result = run(stage, ["a {text} {0} }{", None])
     assert replies == ["RATE {IT}: A {TEXT} {0} }{", None]
     (request,) = server.requests
@@ -48,7 +38,7 @@ def test_a_request_and_its_reply(server):
 
 
 def test_a_function_gives_the_messages(server):
-    stage = chat(server, lambda row: [{"role": "user", "content": row["text"] * 2}] if row["text"] else None)
+    stage = server.stage(lambda row: [{"role": "user", "content": row["text"] * 2}] if row["text"] else None)
     assert run(stage, ["a", "", "b"])[0] == ["AA", None, "BB"]
 
 
@@ -59,91 +49,206 @@ def test_a_function_gives_the_messages(server):
         ("{m[*].c}", "x\ny"),
         ("{meta} {n:.1f} {text:.2}", '{"url":"u"} 0.2 ab'),
         ("{text}", "abc?"),
+        ("{array}", json.dumps(list(range(1200)), separators=(",", ":"))),
         ("{none} {text}", None),
         ("{none.deeper}", None),
     ],
+    ids=lambda value: str(value)[:20],
 )
 def test_a_template_takes_field_paths(template, expected):
     row = {"meta": {"url": "u"}, "m": [{"c": "x"}, {"c": "y"}], "n": 0.21, "text": "abc\ud800", "none": None}
-    assert Template(template).render(row) == expected
+    assert Template(template).render({**row, "array": np.arange(1200)}) == expected
 
 
-def test_a_mistyped_field_is_an_error_before_any_request(server):
-    with pytest.raises(StageError, match=r"row 1: .*names 'txet', which the row lacks\. It has text"):
-        run(chat(server, "{txet}"), ["a"])
+def test_the_system_message_is_a_template_too(server):
+    assert run(server.stage("Hello", system="You are {text}."), ["a pilot", None])[0] == ["HELLO", None]
+    assert server.requests[0].body["messages"][0] == {"role": "system", "content": "You are a pilot."}
+
+
+def test_fields_are_checked_before_anything_is_paid_for(server, tmp_path):
+    def rows(stage):
+        stages = [JsonlReader(tmp_path), stage.with_(on_error="skip")]
+        return Pipeline("p", stages).run(backend="local").outputs[0].to_pylist()
+
+    (tmp_path / "a.jsonl").write_text('{"text": "a", "response": "by hand"}\n')
+    with pytest.raises(StageError, match=r"a\.jsonl: no row has the field 'Text'"):
+        rows(server.stage("{Text}", output_field="new"))
+    with pytest.raises(StageError, match="line 1: the row already has the field 'response'"):
+        rows(server.stage())
     assert not server.requests
+    assert rows(server.stage(overwrite=True)) == [{"text": "a", "response": "A"}]
 
 
-@pytest.mark.parametrize("fault", [{"status": 429}, {"status": 500}, {"status": 503}, {"status": None}])
-def test_a_passing_fault_repeats_that_request_alone(server, fault):
-    server.answer = lambda prompt, seen: fault if prompt == "b" and seen < 2 else prompt
-    replies, result = run(chat(server), "abc")
-    assert replies == ["a", "b", "c"]
-    assert sorted(server.prompts) == list("abbbc")
-    assert result.stages["ChatStage"].retries == 2
+def test_a_query_in_the_url_is_sent_and_not_shown(server):
+    server.answer = lambda prompt, seen: {"status": 404}
+    with pytest.raises(StageError, match="answered 404") as caught:
+        run(server.stage(base_url=f"{server.url}/one/?api-version=2024-10-21&sig=hush"), "a")
+    assert server.requests[0].path == "/v1/one/chat/completions?api-version=2024-10-21&sig=hush"
+    assert "hush" not in str(caught.value)
 
 
-def test_retry_after_is_honoured(server):
-    server.answer = lambda prompt, seen: (
-        prompt if seen else {"status": 429, "headers": {"Retry-After": "0.2"}}
-    )
-    run(chat(server), "a")
-    assert server.requests[1].at - server.requests[0].at >= 0.2
-    date = email.utils.formatdate(time.time() + 100, usegmt=True)
-    assert retry_after_s({"retry-after": date}) == pytest.approx(100, abs=10)
-    assert retry_after_s({"retry-after": "soon"}) is None
+def test_the_openai_key_goes_only_where_it_is_meant_to(server, monkeypatch):
+    def key_sent(**options):
+        run(server.stage(**options), "a")
+        return server.requests[-1].key
+
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    assert key_sent() is None
+    assert key_sent(api_key_env="OPENAI_API_KEY") == f"Bearer {KEY}"
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:1/v1")
+    assert key_sent() is None
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    assert key_sent() == key_sent(base_url=None) == f"Bearer {KEY}"
 
 
-@pytest.mark.parametrize(
-    ("answer", "shown", "requests"),
-    [
-        ({"status": 500}, "answered 500: no (after 3 requests)", 3),
-        ({"status": 400, "error": {"message": "too long"}}, "answered 400: too long", 1),
-        ({"content": "half a rep", "finish_reason": "length"}, "cut off at the token limit", 1),
-        ({"finish_reason": "content_filter"}, "no whole reply: content_filter", 1),
-        ({"raw": b"<html>"}, "did not answer with a chat completion: <html>", 1),
-    ],
-)
-def test_a_row_without_a_whole_reply_fails_alone(server, tmp_path, answer, shown, requests):
-    (tmp_path / "a.jsonl").write_text('{"text": "a"}\n{"text": "b"}\n{"text": "c"}\n')
-    server.answer = lambda prompt, seen: answer if prompt == "b" else prompt
-    stages = [JsonlReader(tmp_path), chat(server, server_retries=2).with_(on_error="skip")]
-    result = Pipeline("p", stages).run(backend="local")
-    assert result.outputs[0].column("response") == ["a", "c"]
-    (failure,) = result.failures
-    assert failure.input == f"{tmp_path}/a.jsonl, line 2"
-    assert shown in failure.error
-    assert server.prompts.count("b") == requests
+def test_a_key_follows_no_redirect_to_another_origin(server, monkeypatch):
+    monkeypatch.setenv("MY_KEY", KEY)
+    moved = {"status": 307, "headers": {"Location": server.url.replace("127.0.0.1", "localhost")}}
+    server.answer = lambda prompt, seen: prompt if seen else moved
+    assert run(server.stage(api_key_env="MY_KEY"), "a")[0] == ["a"]
+    assert [request.key for request in server.requests] == [f"Bearer {KEY}", None]
+
+
+THINKING = {"type": "thinking", "thinking": [{"type": "text", "text": "Add."}]}
 
 
 @pytest.mark.parametrize(
     "answer",
     [
-        {"status": 401, "error": {"message": f"wrong key {KEY}, sorry"}},
-        {"status": 404, "error": {"message": "no such model, sorry"}},
-        {"status": 400, "error": {"message": "sorry", "code": "model_not_found"}},
-        {"status": 429, "error": {"message": "sorry", "code": "insufficient_quota"}},
-        {"status": 429, "error": {"message": "sorry"}, "headers": {"Retry-After": "86400"}},
+        {"content": "4", "reasoning_content": "Add."},
+        {"content": "4", "reasoning": "Add."},
+        {"content": [THINKING, {"type": "text", "text": "4"}]},
+        {"content": "<think>\nAdd.\n</think>\n\n4"},
+        {"content": "Add.\n</think>\n4"},
     ],
 )
-def test_what_no_row_can_survive_stops_the_run_at_once(server, answer, monkeypatch, tmp_path, capfd):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+def test_reasoning_has_its_own_field_and_is_cached(server, answer, tmp_path):
     server.answer = lambda prompt, seen: answer
-    stage = chat(server, cache_dir=tmp_path / "cache").with_(on_error="skip", retries=3, concurrency=2)
-    with pytest.raises(StageError, match="sorry") as caught:
-        run(stage, "abcdefgh", checkpoint_dir=tmp_path / "checkpoint", report=tmp_path / "report.json")
-    assert len(server.requests) <= 2
-    assert server.requests[0].key == f"Bearer {KEY}"
-    assert KEY not in str(caught.value) + "".join(capfd.readouterr())
-    assert not [path for path in tmp_path.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
+    run(server.stage(cache_dir=tmp_path), "a")
+    _, result = run(server.stage(cache_dir=tmp_path, reasoning_field="why"), "a")
+    assert result.outputs[0].to_pylist() == [{"text": "a", "response": "4", "why": "Add."}]
+    assert len(server.requests) == 1
 
 
-def test_a_server_that_is_not_there_stops_the_run():
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        stage = ChatStage("{text}", model="m", base_url=f"http://127.0.0.1:{closed.getsockname()[1]}/v1")
-        with pytest.raises(StageError, match=r"no answer from http://127\.0\.0\.1"):
-            run(stage.with_(on_error="skip"), "ab")
+@pytest.mark.parametrize(
+    ("answer", "shown"),
+    [
+        ({"content": "half", "finish_reason": "length"}, "cut off at the token limit"),
+        ({"content": "half", "finish_reason": "model_length"}, "cut off at the token limit"),
+        ({"content": "half", "finish_reason": None}, "no finish_reason"),
+        ({"content": "half", "finish_reason": "repetition"}, "no whole reply: repetition"),
+        ({"finish_reason": "content_filter"}, "no whole reply: content_filter"),
+        ({"refusal": "I will not"}, "no whole reply: I will not"),
+        ({"content": None}, "has no answer"),
+        ({"content": "", "reasoning_content": "Hm."}, "has reasoning, but no answer"),
+        ({"content": "<think>Hm."}, "has reasoning, but no answer"),
+        ({"content": "4", "prompt_tokens": 2050}, "the server cut the prompt: it read 2,050 tokens"),
+    ],
+)
+def test_only_a_whole_reply_counts_and_is_cached(server, answer, shown, tmp_path):
+    server.answer = lambda prompt, seen: {"content": "whole", "prompt_tokens": 3010} if seen else answer
+    stage = server.stage(cache_dir=tmp_path)
+    with pytest.raises(StageError, match=shown):
+        run(stage, ["word " * 3000])
+    assert run(stage, ["word " * 3000])[0] == ["whole"]
+
+
+def test_a_cut_reply_serves_only_a_stage_that_keeps_such(server, tmp_path):
+    server.answer = lambda prompt, seen: "Yes." if seen else {"content": "Y", "finish_reason": "length"}
+    for _ in range(2):
+        replies, result = run(server.stage(cache_dir=tmp_path, on_truncated="keep"), "a")
+        assert (replies, result.stages["ChatStage"].metrics["truncated"]) == (["Y"], 1)
+    assert [run(server.stage(cache_dir=tmp_path), "a")[0] for _ in range(2)] == [["Yes."]] * 2
+    assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize(
+    "content",
+    ['<think>Is it {"n": 1}?</think> {"n": 3}', '```json\n{"n": 3}\n```', 'Here:\n```\n{"n": 3}\n```\nDone.'],
+)
+def test_json_may_follow_thinking_or_be_in_a_fence(server, content):
+    server.answer = lambda prompt, seen: content
+    assert run(server.stage(schema=SCHEMA), "a")[0] == [{"n": 3}]
+
+
+CLOSED = {**SCHEMA, "additionalProperties": False}
+
+
+@pytest.mark.parametrize(
+    ("schema", "is_strict"),
+    [
+        (CLOSED, True),
+        (SCHEMA, False),
+        ({**CLOSED, "required": []}, False),
+        ({**CLOSED, "properties": {"n": {"anyOf": [{"type": "integer"}, CLOSED]}}}, True),
+        ({**CLOSED, "properties": {"n": {"anyOf": [{"type": "integer"}, SCHEMA]}}}, False),
+        ({**CLOSED, "properties": {"n": {"type": "integer", "not": {"const": 2}}}}, False),
+    ],
+)
+def test_a_schema_is_sent_as_strict_if_it_qualifies(server, schema, is_strict):
+    server.answer = lambda prompt, seen: '{"n": 3}'
+    run(server.stage(schema=schema), "a")
+    assert server.requests[0].body["response_format"]["json_schema"].get("strict", False) == is_strict
+
+
+@pytest.mark.parametrize(
+    ("options", "unknown"),
+    [({"max_tokens": 9}, "max_tokens"), ({"n": 2}, "n"), ({"schema": CLOSED}, "strict")],
+)
+def test_a_feature_that_the_server_refuses_is_tried_once(server, options, unknown):
+    def answer(prompt, seen):
+        sent = {*server.body, *server.body.get("response_format", {}).get("json_schema", ())}
+        message = "use max_completion_tokens" if unknown == "max_tokens" else "unsupported"
+        return {"status": 400, "error": {"message": message}} if unknown in sent else '{"n": 3}'
+
+    server.answer = answer
+    run(server.stage(**options).with_(concurrency=1), "abc")
+    assert len(server.requests) == 1 + 3 * options.get("n", 1)
+    assert server.requests[-1].body.get("max_completion_tokens") == options.get("max_tokens")
+
+
+def test_only_the_samples_that_a_row_lacks_are_paid_for(server, tmp_path):
+    def answer(prompt, seen):
+        numbers = [next(serial) for _ in range(min(server.body.get("n", 1), 3))]
+        choices = [
+            {"message": {"content": str(n)}, "finish_reason": "length" if n == 1 else "stop"} for n in numbers
+        ]
+        return {"raw": json.dumps({"choices": choices}).encode()}
+
+    server.answer, serial = answer, iter(range(99))
+    options = {"cache_dir": tmp_path, "extra_body": {"seed": 10}}
+    with pytest.raises(StageError, match="cut off"):
+        run(server.stage(n=3, **options), "a")
+    assert run(server.stage(n=6, **options), ["a", None])[0] == [list("023456"), None]
+    assert run(server.stage(n=2, **options), "a")[0] == [["0", "2"]]
+    assert [(r.body.get("n"), r.body["seed"]) for r in server.requests] == [(3, 10), (4, 12), (None, 15)]
+
+
+@pytest.mark.parametrize(("options", "paid"), [({"cache_dir": "cache"}, 1), ({"temperature": 0}, 1), ({}, 8)])
+def test_equal_requests_in_flight_are_paid_for_once_unless_they_are_samples(
+    server, options, paid, tmp_path, monkeypatch
+):
+    def answer(prompt, seen):
+        last_was_sent.set() if prompt == "last" else last_was_sent.wait(60)
+        return json.dumps({"n": -next(serial)})
+
+    monkeypatch.chdir(tmp_path)
+    server.answer, last_was_sent, serial = answer, threading.Event(), iter(range(99))
+    replies, _ = run(server.stage(schema=SCHEMA, **options), [*"aaaaaaaa", "last"])
+    assert server.prompts.count("a") == len({reply["n"] for reply in replies[:8]}) == paid
+    assert len(set(map(id, replies))) == 9
+
+
+def test_a_cache_entry_of_release_0_2_is_used_if_it_holds_an_answer(server, tmp_path):
+    (tmp_path / "v1").mkdir(mode=0o700)
+    for text, content in {"a": "old", "b": "", "c": "<think>Hm"}.items():
+        body = {"model": "m", "messages": [{"role": "user", "content": text}], "max_tokens": 9}
+        name = hashlib.sha256(json.dumps([server.url, body]).encode()).hexdigest()
+        (tmp_path / "v1" / name[:2]).mkdir(exist_ok=True)
+        (tmp_path / "v1" / name[:2] / name[2:]).write_bytes(pickle.dumps([content]))
+    for _ in range(2):
+        assert run(server.stage(cache_dir=tmp_path, max_tokens=9), "abc")[0] == ["old", "B", "C"]
+    assert sorted(server.prompts) == ["b", "c"]
 
 
 class Rating(pydantic.BaseModel):
@@ -154,7 +259,7 @@ class Rating(pydantic.BaseModel):
 def test_a_schema_is_sent_and_enforced(server, schema, tmp_path):
     answers = {"a": ['{"n": 1}'], "b": ['{"n": 9}', '{"n": 2}'], "c": ["Sure!", "{}"]}
     server.answer = lambda prompt, seen: answers[prompt][seen]
-    stage = chat(server, schema=schema, cache_dir=tmp_path).with_(
+    stage = server.stage(schema=schema, cache_dir=tmp_path).with_(
         retries=1, retry_backoff_s=0, on_error="skip"
     )
     replies, result = run(stage, "abc")
@@ -169,18 +274,18 @@ def test_a_schema_is_sent_and_enforced(server, schema, tmp_path):
 def test_the_cache_is_keyed_by_the_whole_request(server, tmp_path):
     def paid(texts="ab", **options):
         before = len(server.requests)
-        assert run(chat(server, cache_dir=tmp_path, **options), texts)[0] == list(texts.upper())
+        assert run(server.stage(cache_dir=tmp_path, **options), texts)[0] == list(texts.upper())
         return len(server.requests) - before
 
     assert [paid(), paid(), paid("bca"), paid(model="other"), paid(temperature=0)] == [2, 0, 1, 2, 2]
-    for path in tmp_path.glob("*/*/*"):
+    for path in tmp_path.glob("v1/*/*"):
         path.write_bytes(b"")
     assert [paid(), paid()] == [2, 0]
 
 
 def test_a_failed_run_keeps_what_it_paid_for(server, tmp_path):
     server.answer = lambda prompt, seen: {"status": 400} if prompt == "c" and not seen else prompt
-    stage = chat(server, cache_dir=tmp_path).with_(concurrency=1)
+    stage = server.stage(cache_dir=tmp_path).with_(concurrency=1)
     with pytest.raises(StageError, match="row 3"):
         run(stage, "abcd")
     replies, result = run(stage, "abcd")
@@ -194,7 +299,12 @@ def test_a_failed_run_keeps_what_it_paid_for(server, tmp_path):
         ({"prompt": 'Answer {"n": 1} for {text}'}, "Write a brace that is text twice"),
         ({"prompt": "Rate {}"}, "names no field"),
         ({"base_url": "localhost:8000"}, "base_url="),
-        ({"cache_dir": "s3://bucket/cache"}, "cache_dir="),
+        ({"system": 'Answer {"n": 1}'}, "system=.*Write a brace that is text twice"),
+        ({"n": 0}, "n=0"),
+        ({"reasoning_field": "response"}, "would overwrite output_field"),
+        ({"server": "vllm serve m --port {port}"}, "server: use a list"),
+        ({"server": ["vllm", "serve", "m"]}, "server: use a list"),
+        ({"server": ["x", "{port}"], "base_url": "http://localhost"}, "use one of them"),
         ({"extra_body": {"stream": True}}, "extra_body="),
         ({"schema": {"type": "integr"}}, "no JSON Schema"),
         ({"api_key_env": KEY}, "not the key itself$"),
