@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from curator_exec import PathUse, RunInfo, WorkerInfo
-from curator_exec.toolkit import checks
-from curator_exec_stages._base.exchange.parts import Part, absent_fields, require_fields
+from curator_exec.toolkit import FatalError, checks
+from curator_exec_stages._base.fields import field_names, has_field, missing_field
 from curator_exec_stages._base.filtering import DocumentFilter, Reason
 from curator_exec_stages._base.keys import FIELDS, field_list
 from curator_exec_stages._dedup.reference import REFERENCE, ListedReference, Reference
-from curator_exec_stages._documents.batch import DocumentBatch, find
+from curator_exec_stages._documents.batch import DocumentBatch, find, rows_by_origin
 from curator_exec_stages._documents.paths import is_list
 
 if TYPE_CHECKING:
     from curator_exec_stages._dedup.overlap import NgramSet
 
 _REASON = "contaminated"
+_OF = " of the reference set"
+_MIN_WORDS = 3
+# A reference text of fewer words than this is a common phrase, and no quotation, if so many rows of one batch have it.
+_PHRASE_WORDS, _PHRASE_ROWS, _PHRASE_SHARE = 8, 15, 0.05
 
 
 @dataclasses.dataclass(eq=False)
@@ -31,13 +37,19 @@ class Decontaminate(DocumentFilter):
         reference: A path to JSONL, Parquet, CSV or WARC files, a list of paths, or a reader.
         ngram: The words in an n-gram. A shorter reference text must occur whole.
         reference_fields: The fields of the reference set that hold text; by default, `text_field`. Each value
-            is a text of its own, as is each item of a list.
+            is a text of its own, as is each item of a list. Every file must have one of these fields, and
+            every field must be in some file.
+        min_words: A reference text of fewer words, such as the answer "No", drops only the rows that have no other
+            words. By default this is 3, and the run stops if a somewhat longer text turns out to be a common
+            phrase. With a number, it does not.
     """
 
     reference: Any
     ngram: int = 13
     reference_fields: str | Sequence[str] | None = None
     on_missing: Literal["drop", "keep", "error"] = dataclasses.field(default="keep", kw_only=True)
+    min_words: int | None = dataclasses.field(default=None, kw_only=True)
+    _results_version = 2
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,7 +79,11 @@ class Decontaminate(DocumentFilter):
     def _problems(self) -> Iterator[str]:
         yield from super()._problems()
         yield from checks.attribute_problems(
-            self, reference=REFERENCE, ngram=checks.whole(1, 1000), reference_fields=checks.optional(FIELDS)
+            self,
+            reference=REFERENCE,
+            ngram=checks.whole(1, 1000),
+            reference_fields=checks.optional(FIELDS),
+            min_words=checks.optional(checks.whole(1)),
         )
 
     def _judge(
@@ -76,12 +92,25 @@ class Decontaminate(DocumentFilter):
         from curator_exec_stages._dedup.ngrams import words_of
 
         reasons: list[str | None] = []
+        phrases: Counter[str] = Counter()
         for text, words in zip(texts, self._loaded().overlaps([text or "" for text in texts]), strict=True):
             if text is None or words is None:
                 reasons.append(missing if text is None else None)
             else:
-                shared = " ".join(words_of(text)[words]) if self._preview else ""
+                is_short = self.min_words is None and words.stop - words.start < min(
+                    _PHRASE_WORDS, self.ngram
+                )
+                found = words_of(text) if is_short or self._preview else []
+                shared = " ".join(found[words])
+                phrases[shared] += is_short and len(found) > words.stop - words.start
                 reasons.append(Reason(_REASON, f'shares "{shared}"'))
+        for phrase, rows in phrases.most_common(1):
+            if rows >= max(_PHRASE_ROWS, _PHRASE_SHARE * len(batch)):
+                raise FatalError(
+                    f'the short reference text "{phrase}" is in {rows:,} of the {len(batch):,} rows that start at '
+                    f"{batch.locate(0)}, so it is a common phrase and no sign of contamination. Pass "
+                    f"min_words={_PHRASE_WORDS} to pass over such texts, or min_words={_MIN_WORDS} to drop these rows"
+                )
         return batch, reasons
 
     def _files(self) -> ListedReference:
@@ -91,22 +120,33 @@ class Decontaminate(DocumentFilter):
         if self._ngrams is None:
             from curator_exec_stages._dedup.overlap import NgramSet
 
-            if not len(ngrams := NgramSet(self._reference_texts(), int(self.ngram))):
+            ngrams = NgramSet(self._reference_texts(), int(self.ngram), int(self.min_words or _MIN_WORDS))
+            if not len(ngrams):
                 raise ValueError("the reference set has no words, so nothing would be checked")
             self._ngrams = ngrams
         return self._ngrams
 
     def _reference_texts(self) -> Iterator[list[str]]:
-        files, fields, seen = self._files(), field_list(self.reference_fields or self.text_field), []
+        files, fields = self._files(), field_list(self.reference_fields or self.text_field)
+        used_fields: set[str] = set()
+        used_files: set[str] = set()
+        other_names: dict[str, list[str]] = {}
         for piece in files.pieces():
             for batch in files.reader.read(piece):
-                seen.append(Part(rows="", size=len(batch), weight=0, absent=absent_fields(batch, fields)))
-                for field in fields:
-                    yield list(_texts_at(batch, field))
-        try:
-            require_fields(seen, " of the reference set")
-        except ValueError as error:
-            raise ValueError(f"{error} (set reference_fields)") from None
+                for origin, rows in rows_by_origin(batch):
+                    own = batch.take(rows)
+                    other_names.setdefault(origin.path, field_names(own))
+                    for field in (field for field in fields if has_field(own, field)):
+                        used_fields.add(field)
+                        used_files.add(origin.path)
+                        yield list(_texts_at(own, field))
+        for path, names in other_names.items():
+            if path not in used_files:
+                raise ValueError(f"{missing_field(fields[0], names, _OF, path)} (set reference_fields)")
+        for field in fields if other_names else ():
+            if field not in used_fields:
+                names = list(itertools.chain(*other_names.values()))
+                raise ValueError(f"{missing_field(field, names, _OF)} (set reference_fields)")
 
 
 def _texts_at(batch: DocumentBatch, field: str) -> Iterator[str]:

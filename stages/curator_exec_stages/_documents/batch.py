@@ -19,7 +19,7 @@ from curator_exec_stages._documents.mixed import MixedRows
 from curator_exec_stages._documents.origin import NUMBER_BITS, InMemory, Origin, WholeFile
 from curator_exec_stages._documents.paths import Location, parse_path
 from curator_exec_stages._documents.stores import ArrowRows, DictRows, Store
-from curator_exec_stages._documents.values import IMMUTABLE, copied
+from curator_exec_stages._documents.values import IMMUTABLE, copied, finished
 
 
 @attrs.frozen(init=False, eq=False, repr=False, getstate_setstate=False)
@@ -213,6 +213,8 @@ class DocumentBatch:
             raise TypeError(f"{what} needs a list with one value per row, not a {type(values).__name__}")
         convert = getattr(values, "to_pylist", None) or getattr(values, "tolist", None)
         listed = list(convert() if convert else values)
+        if not IMMUTABLE.issuperset(map(type, listed)):
+            listed = list(map(finished, listed))
         if len(listed) != len(self):
             raise ValueError(f"{what} has {len(listed)} values, but the batch has {len(self)} rows")
         return listed

@@ -25,7 +25,7 @@ class Origin:
         """Words for one row. Lines before `offset` are counted only now, so that reading never has to."""
         if self.offset == 0:
             return f"{self.path}, {self.unit} {number}"
-        if "://" not in self.path:
+        if os.path.isfile(self.path):
             with contextlib.suppress(OSError):
                 return f"{self.path}, {self.unit} {_local_lines_before(self) + number}"
         return f"{self.path}, {self.unit} {number} counting from byte {self.offset}"

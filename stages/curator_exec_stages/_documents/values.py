@@ -1,12 +1,16 @@
-"""Copying and comparing the Python values of rows."""
+"""Copying, comparing and checking the Python values of rows."""
 
 from __future__ import annotations
 
+import concurrent.futures
 import copy
-from typing import Any
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Iterator
+from typing import Any, TypeVar
 
 from curator_exec_stages._documents.jsontext import ExactFloat
 
+T = TypeVar("T")
 IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
 
 
@@ -71,3 +75,17 @@ def exact_floats(value: Any, found: dict[float, ExactFloat]) -> dict[float, Exac
             if type(item) not in IMMUTABLE:
                 exact_floats(item, found)
     return found
+
+
+def finished(result: T) -> T:
+    """`result`, which a user's code gave. One that has yet to be computed would count as true whatever it is."""
+    if type(result) in IMMUTABLE:
+        return result
+    if inspect.iscoroutine(result):
+        result.close()
+    if isinstance(result, Awaitable | AsyncIterator | Iterator | concurrent.futures.Future):
+        raise TypeError(
+            f"got a {type(result).__name__} in the place of its result. To await something for each row, "
+            "use MapRows with an async function"
+        )
+    return result

@@ -29,6 +29,11 @@ from curator_exec_stages._filters.modifying import rewritten, with_texts
 
 _CITATION = re.compile(r"\[(?:\d*|edit|citation needed)\]")
 _POLICY = ("terms of use", "privacy policy", "cookie policy", "uses cookies", "use of cookies", "use cookies")
+# German closes a quotation with the mark that opens one in English.
+_WITH_CURLY_QUOTES = str.maketrans({'"': '"”“＂', "'": "'’‘"})
+_ENDS_IN_GUILLEMET = re.compile(
+    r"[.?!]\s?[»«]\Z"
+)  # Without a stop, it is a link's arrow, as in "Read more »".
 _ENDINGS = checks.optional(checks.Rule(lambda v: isinstance(v, str) and v, 'characters, as in ".?!"'))
 
 
@@ -38,7 +43,7 @@ class C4Filter(DocumentFilter):
 
     Attributes:
         line_endings: The characters that a kept line may end in; "." stands for the stops of other
-            scripts too. None turns the rule off, as FineWeb does.
+            scripts too, and a straight quote for the typographic ones. None turns the rule off, as FineWeb does.
         bad_words: Words and phrases that drop a page, matched whole and in any case. No list is built in.
     """
 
@@ -49,6 +54,7 @@ class C4Filter(DocumentFilter):
     remove_citations: bool = True
     drop_curly_brackets: bool = True
     bad_words: Collection[str] = ()
+    _results_version = 2
 
     def _problems(self) -> Iterator[str]:
         yield from super()._problems()
@@ -123,12 +129,17 @@ class C4Filter(DocumentFilter):
             return "long_word"
         if (
             endings
-            and (line[-1:] not in endings or line.endswith("..."))
+            and (line[-1:] not in self._endings or line.endswith("..."))
+            and not ('"' in endings and _ENDS_IN_GUILLEMET.search(line[-4:]))
             and not ("." in endings and ends_other_sentence(line))
         ):
             return "ending"
         few = len(line.split(None, fewest)) < fewest and len(split_words(line)) < fewest
         return "few_words" if few or not line else None
+
+    @functools.cached_property
+    def _endings(self) -> str:
+        return (self.line_endings or "").translate(_WITH_CURLY_QUOTES)
 
     @functools.cached_property
     def _bad_phrases(self) -> tuple[dict[str, list[str]], list[str]]:

@@ -17,6 +17,7 @@ from curator_exec.toolkit import checks
 from curator_exec_stages._base.filtering import DocumentFilter, Reason
 from curator_exec_stages._base.text_stage import TextStage, each_text
 from curator_exec_stages._documents import DocumentBatch
+from curator_exec_stages._documents.values import finished
 from curator_exec_stages._filters.measures import above, below, order_problems
 from curator_exec_stages._filters.modifying import TextModifier
 
@@ -52,7 +53,7 @@ class _FunctionStage(TextStage):
 
     def _call(self, text: str) -> Any:
         assert callable(self.function)
-        return self.function(text)
+        return finished(self.function(text))
 
 
 @dataclasses.dataclass(eq=False)

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from curator_exec import SpecError, count
 from curator_exec.toolkit import checks
 from curator_exec_stages._extras import require
+from curator_exec_stages._filters import json_in_text
 from curator_exec_stages._filters.modifying import TextModifier
 
 Span = tuple[int, int]
@@ -67,6 +68,7 @@ _ZIP_CODE_OR_RANGE = re.compile(r"\d{5}-\d{4,5}")  # Outside North America, phon
 @dataclasses.dataclass(kw_only=True, eq=False)
 class _Redactor(TextModifier):
     replacement: str
+    _results_version = 2
 
     @abc.abstractmethod
     def _spans(self, text: str) -> Iterable[Span]:
@@ -79,6 +81,9 @@ class _Redactor(TextModifier):
         )
 
     def _modify(self, text: str) -> str:
+        return json_in_text.rewrite(text, self._redacted)
+
+    def _redacted(self, text: str) -> str:
         pieces, position = [], 0
         for start, end in self._spans(text):
             pieces.append(text[position:start])

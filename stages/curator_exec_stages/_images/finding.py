@@ -20,7 +20,7 @@ from curator_exec_stages._base.storage import (
     checked_options,
 )
 from curator_exec_stages._extras import require
-from curator_exec_stages._images.hashing import perceptual_hash
+from curator_exec_stages._images.hashing import colour_grid, has_colours_of, perceptual_hash, thumbnail
 from curator_exec_stages._images.samples import ImageBatch, ImageError, ImageSample, expect_batch
 from curator_exec_stages._images.search import near_duplicates
 
@@ -72,6 +72,7 @@ class Fingerprint(NamedTuple):
     size: int
     digest: bytes
     perceptual: bytes | None
+    colours: bytes = b""
 
 
 @attrs.frozen
@@ -98,6 +99,7 @@ class HashImages(ProcessingStage[ImageBatch, Hashes | Unreadable]):
     image_field: str | None
 
     name = "hash_images"
+    _results_version = 2
 
     def preflight(self) -> None:
         require("ImageDuplicatesFinder", "images", "PIL")
@@ -119,15 +121,16 @@ class HashImages(ProcessingStage[ImageBatch, Hashes | Unreadable]):
                 pixels = image.width * image.height
                 # The hash sees one frame, and animations that start alike may go on differently.
                 animated = getattr(image, "is_animated", False) and image.format != "MPO"
-                perceptual = perceptual_hash(image)
+                small = thumbnail(image)
         except (ImageError, ImportError, MemoryError):
             raise
         except Exception as error:  # Pillow's decoders raise many kinds.
             raise ImageError(f"{sample.origin or sample.id} cannot be decoded: {error}") from error
-        if animated or perceptual is None:
+        perceptual = None if animated else perceptual_hash(small)
+        if perceptual is None:
             count("compared_by_bytes_only")
-            perceptual = None
-        return Fingerprint(sample.id, pixels, len(content), hashlib.sha256(content).digest()[:16], perceptual)
+        digest = hashlib.sha256(content).digest()[:16]
+        return Fingerprint(sample.id, pixels, len(content), digest, perceptual, colour_grid(small))
 
 
 class CheckImages(ProcessingStage[Hashes | Unreadable, Hashes]):
@@ -183,7 +186,11 @@ class MatchImages(Barrier[Hashes, str]):
                 hashes.append(image.perceptual)
             elif (kept := by_bytes.setdefault(image.digest, image)) is not image:
                 yield image, kept, 0
-        for position, nearest, apart in near_duplicates(hashes, self.max_distance or 0):
+
+        def same_colours(copy: int, kept: int) -> bool:
+            return has_colours_of(hashed[copy].colours, hashed[kept].colours)
+
+        for position, nearest, apart in near_duplicates(hashes, self.max_distance or 0, same_colours):
             yield hashed[position], hashed[nearest], apart
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from curator_exec import CuratorError
+from curator_exec_stages._documents.values import finished
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -106,7 +107,9 @@ class ImageBatch:
 
     def filter(self, mask: Iterable[object]) -> ImageBatch:
         """The samples whose entry in `mask` is true, under the same name."""
-        return ImageBatch((s for s, keep in zip(self.samples, mask, strict=True) if keep), name=self.name)
+        return ImageBatch(
+            (s for s, keep in zip(self.samples, mask, strict=True) if finished(keep)), name=self.name
+        )
 
 
 def expect_batch(task: object, owner: str) -> None:

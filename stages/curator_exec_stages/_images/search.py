@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from curator_exec_stages._images.hashing import coarse, distance
@@ -17,11 +17,13 @@ _BITS = 64
 _SORT_COST = 12  # Sorting one hash costs about as much as this many comparisons.
 
 
-def near_duplicates(hashes: Sequence[bytes], max_distance: int) -> Iterator[tuple[int, int, int]]:
+def near_duplicates(
+    hashes: Sequence[bytes], max_distance: int, confirm: Callable[[int, int], bool] = lambda copy, kept: True
+) -> Iterator[tuple[int, int, int]]:
     """(position, position of the nearest kept hash, their distance) for each hash that is not kept.
 
-    A hash is kept unless an earlier, kept one lies within `max_distance`. So a chain of small differences
-    never joins images that are far apart.
+    A hash is kept unless an earlier, kept one lies within `max_distance` and `confirm` agrees, given their
+    positions. So a chain of small differences never joins images that are far apart.
     """
     import numpy as np
 
@@ -36,7 +38,10 @@ def near_duplicates(hashes: Sequence[bytes], max_distance: int) -> Iterator[tupl
         group = int(groups[position])
         around = [group, *pairs[starts[group] : starts[group + 1], 1].tolist()]
         rivals = ((distance(hashes[position], hashes[k]), k) for g in around for k in kept.get(g, ()))
-        apart, nearest = min(rivals, default=(max_distance + 1, position))
+        apart, nearest = min(
+            (rival for rival in rivals if rival[0] <= max_distance and confirm(position, rival[1])),
+            default=(max_distance + 1, position),
+        )
         if apart <= max_distance:
             yield position, nearest, apart
         else:

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 from curator_exec import RunInfo, count_dropped
-from curator_exec.toolkit import checks, code_digest, describe, digest, is_async
+from curator_exec.toolkit import checks, fingerprint, is_async
 from curator_exec_stages._documents.batch import DocumentBatch, with_rows
 from curator_exec_stages._documents.values import copied
 from curator_exec_stages._inference.row_stage import RowCall, RowStage
@@ -42,8 +42,7 @@ class MapRows(RowStage):
 
     def before_run(self, run: RunInfo) -> None:
         super().before_run(run)
-        if self._cache:
-            self._version = digest(describe(self.fn) + code_digest(self.fn))
+        self._version = self._cache_version(run)
 
     def _problems(self) -> Iterator[str]:
         yield from super()._problems()
@@ -60,7 +59,7 @@ class MapRows(RowStage):
     def cached_outputs(self, row: RowCall) -> list[Any] | None:
         if not self._cache:
             return None
-        row.request = self._version + describe(row.row)
+        row.request = self._version + fingerprint(row.row)
         return self._cached(row)
 
     def call_row(self, row: RowCall) -> Any:

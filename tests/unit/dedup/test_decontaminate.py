@@ -59,7 +59,9 @@ def test_each_field_and_each_item_of_a_list_is_a_text_of_its_own(kit, benchmark_
     path = benchmark_file(
         {"q": {"stem": "one two"}, "choices": ["three four", "five six"], "id": "seven"}, {}
     )
-    stage = Decontaminate(path, reference_fields=["q.stem", "choices"], text_field="m[*].content")
+    stage = Decontaminate(
+        path, reference_fields=["q.stem", "choices"], min_words=2, text_field="m[*].content"
+    )
     texts = [["one", "two"], ["two three"], ["a", "five six b"], ["four five"], ["seven"]]
     rows = [{"id": n, "m": [{"content": text} for text in own]} for n, own in enumerate(texts)]
     assert kit.ids(Pipeline("test", [stage]).run([DocumentBatch(rows)], backend="local")) == [1, 3, 4]
@@ -79,6 +81,33 @@ def test_each_field_and_each_item_of_a_list_is_a_text_of_its_own(kit, benchmark_
 def test_a_reference_set_that_would_check_nothing_is_an_error(kit, benchmark_file, row, problem):
     with pytest.raises(CuratorError, match=problem):
         kit.run([Decontaminate(benchmark_file(row))], ["a"])
+
+
+def test_a_stub_drops_only_the_rows_that_equal_it(kit, benchmark_file):
+    path = benchmark_file("No", "Thank you!", "为什么", "is page 7")
+    texts = ["There is no ferry.", "No.", "We thank you all.", "thank you", "你为什么迟到", "This is page 7."]
+    assert kit.ids(kit.run([Decontaminate(path)], texts)) == [0, 2, 4]
+    assert kit.ids(kit.run([Decontaminate(path, min_words=1)], texts)) == []
+
+
+def test_a_common_phrase_stops_the_run_unless_min_words_is_given(kit, benchmark_file):
+    path = benchmark_file("None of the above")
+    texts = [f"Page {n} has none of the above." for n in range(20)]
+    with pytest.raises(CuratorError, match=r'"none of the above" is in 20 of the 20 rows.*min_words=8'):
+        kit.run([Decontaminate(path)], texts, size=20)
+    kept = [len(kit.ids(kit.run([Decontaminate(path, min_words=n)], texts, size=20))) for n in (8, 3)]
+    assert kept == [20, 0]
+
+
+def test_each_file_needs_one_of_the_fields_and_each_field_a_file(kit, benchmark_file):
+    folder = benchmark_file({"question": "which ferry leaves first"}).parent
+    (folder / "code.jsonl").write_text('{"prompt": "write a sorting function"}\n')
+    texts = ["Now write a sorting function.", "Fine."]
+    with pytest.raises(CuratorError, match=r"code\.jsonl: no row .* 'question'. Rows have prompt"):
+        kit.run([Decontaminate(folder, reference_fields="question")], texts)
+    with pytest.raises(CuratorError, match=r"no row .* has the field 'answer'"):
+        kit.run([Decontaminate(folder, reference_fields=["question", "prompt", "answer"])], texts)
+    assert kit.ids(kit.run([Decontaminate(folder, reference_fields=["question", "prompt"])], texts)) == [1]
 
 
 def test_a_changed_reference_set_is_noticed(kit, benchmark_file, tmp_path):

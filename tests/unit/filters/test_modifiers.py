@@ -1,3 +1,4 @@
+import json
 import random
 import re
 
@@ -189,3 +190,43 @@ def test_phone_numbers_are_found_at_any_distance_from_other_digits():
 def test_a_replacement_is_plain_text():
     assert modified(EmailRedactor(replacement=r"\1\g<0>"), "a@example.org!") == r"\1\g<0>!"
     assert modified(PhoneRedactor(replacement=""), "a 202-555-0143 b") == "a  b"
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(
+    ("redactor", "secrets"),
+    [
+        (EmailRedactor, ["josé@example.org", "ann@example.org"]),
+        (PhoneRedactor, ["202-555-0143", "+44 20 7946 0958"]),
+    ],
+)
+def test_json_in_a_text_stays_valid_and_loses_only_the_secrets(redactor, secrets, seed):
+    rng, replacement = random.Random(seed), '"gone"\\'
+    gaps = ["\n", "\t", '"', "\\", "\u2028", "😀", "<"]
+    before, after, ascii_only = rng.choices(gaps, k=9), rng.choices(gaps, k=9), rng.random() < 0.5
+
+    def document(values):
+        strings = [
+            f"{one}{values[n % 2]}{other}" for n, (one, other) in enumerate(zip(before, after, strict=True))
+        ]
+        return {"n": 1.5, values[0]: strings, "nested": json.dumps({"a": strings[0]})}
+
+    text = json.dumps(document(secrets), ensure_ascii=ascii_only)
+    redacted = modified(redactor(replacement=replacement), f"{secrets[1]} sent ```{text}```")
+    prose, inside, _ = redacted.split("```")
+    assert (prose, json.loads(inside)) == (f"{replacement} sent ", document([replacement] * 2))
+
+
+@pytest.mark.parametrize(
+    ("text", "redacted"),
+    [
+        ('{"tel": 2025550143, "n": 1.10}', '{"tel": "<PHONE>", "n": 1.10}'),
+        ("[2025550143]", '["<PHONE>"]'),
+        ('"Call:\\n202-555-0143"', '"Call:\\n<PHONE>"'),
+        ('{"cut": "202-555-0143', '{"cut": "<PHONE>'),
+        ("[" * 5000 + '" 202-555-0143', "[" * 5000 + '" <PHONE>'),
+    ],
+    ids=range(5),
+)
+def test_phone_numbers_in_json(text, redacted):
+    assert modified(PhoneRedactor(), text) == redacted

@@ -1,3 +1,4 @@
+import io
 import random
 from pathlib import Path
 
@@ -131,6 +132,26 @@ def test_a_picture_matches_itself_however_it_is_stored(find, picture, encode):
     }
     found, _ = find({"large": encode(image.resize((320, 240))), "other": encode(picture(1)), **stored})
     assert found == dict.fromkeys(stored, "large")
+
+
+def test_one_shape_in_other_colours_stays_apart(find, picture, encode):
+    from PIL import ImageDraw
+
+    images = {}
+    for ground, cross in [
+        ("red", "white"),
+        ("navy", "white"),
+        ("black", "white"),
+        ("red", "yellow"),
+        ("grey", "white"),
+    ]:
+        flag = Image.new("RGB", (160, 100), ground)
+        ImageDraw.Draw(flag).rectangle((50, 0, 69, 99), cross)
+        ImageDraw.Draw(flag).rectangle((0, 40, 159, 59), cross)
+        images[f"{cross} on {ground}"] = encode(flag)
+    images["small"] = encode(Image.open(io.BytesIO(images["yellow on red"])).reduce(2), "JPEG")
+    images |= {"grey": encode(picture(0, (320, 240)).convert("L")), "colour": encode(picture(0))}
+    assert find(images)[0] == {"small": "yellow on red"}
 
 
 def test_plain_images_and_animations_match_only_by_their_bytes(find, picture, encode):
