@@ -29,7 +29,8 @@ _SMALL_VOCABULARY = 65_500
 class TokenWriter(DocumentWriter):
     """Writes each batch's token ids as a `.bin` and an `.idx` file, and returns the path of the `.bin`.
 
-    Each row is one document of one sequence. A row without tokens is dropped with the reason `no_tokens`.
+    Each row is one document of one sequence, and ends with the end token of the pipeline's `Tokenize`. A row
+    without tokens is dropped with the reason `no_tokens`.
 
     Args:
         path: The folder, or a URL.
@@ -60,13 +61,14 @@ class TokenWriter(DocumentWriter):
         sizes = checks.optional(checks.whole(1, 1 << 31))
         refuse(type(self).__name__, vars(self), tokens_field=checks.TEXT, vocab_size=sizes)
         self._vocab_size = vocab_size
+        self._end_id: int | None = None
 
     def inputs(self) -> Sequence[str]:
         return (self.tokens_field, *super().inputs())
 
     def before_run(self, run: RunInfo) -> None:
-        announced = vocabularies.size_for_writer(run, self.tokens_field)
-        self._vocab_size = self.vocab_size or announced
+        if announced := vocabularies.for_writer(run, self.tokens_field):
+            self._vocab_size, self._end_id = self.vocab_size or announced.size, announced.end_id
         super().before_run(run)
 
     def process(self, task: DocumentBatch) -> str | Iterator[str] | None:
@@ -87,14 +89,14 @@ class TokenWriter(DocumentWriter):
         for row, ids in enumerate(batch.column(self.tokens_field)):
             starts.append(len(tokens) * tokens.itemsize)
             try:
-                tokens.fromlist(self._checked(ids))
+                tokens.fromlist(document := self._checked(ids))
             except (TypeError, ValueError, OverflowError):
                 below = f" below {self._vocab_size:,}" if self._vocab_size else ""
                 raise ValueError(
                     f"{batch.locate(row)}: the field {self.tokens_field!r} holds {reprlib.repr(ids)}: "
                     f"use a list of token ids, which are whole numbers{below} and not negative"
                 ) from None
-            lengths.append(len(ids))
+            lengths.append(len(document))
         count("tokens", len(tokens))
         documents = array.array("q", range(len(lengths) + 1))
         header = _HEADER.pack(_MAGIC, _VERSION, _TYPE_CODES[tokens.typecode], len(lengths), len(documents))
@@ -105,6 +107,8 @@ class TokenWriter(DocumentWriter):
         listed = ids.tolist() if hasattr(ids, "tolist") else ids
         if not isinstance(listed, list | tuple):
             raise TypeError
+        if self._end_id is not None and listed[-1] != self._end_id:
+            listed = [*listed, self._end_id]
         if min(listed) < 0 or (self._vocab_size and max(listed) >= self._vocab_size):
             raise ValueError
         return list(listed)

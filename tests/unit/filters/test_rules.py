@@ -256,3 +256,12 @@ def test_word_count_stops_early_and_still_agrees_with_counting_every_word():
         few, many = least is not None and n < least, most is not None and n > most
         expected = "too_few_words" if few else "too_many_words" if many else None
         assert verdict(WordCountFilter(min_words=least, max_words=most), text) == expected
+
+
+@pytest.mark.parametrize(
+    "line", ["He said, “We will.”", "She said ‘it is late’", "Er sagte: „Es ist spät.“", "Il dit « oui. »"]
+)
+def test_c4_keeps_a_line_that_ends_in_a_typographic_quote(line):
+    batch = DocumentBatch([{"text": f"{ARTICLE}\n{line}\nRead the whole story »"}])
+    assert C4Filter().process(batch).column("text") == [f"{ARTICLE}\n{line}"]
+    assert C4Filter(line_endings=".?!").process(batch).column("text") == [ARTICLE]

@@ -1,5 +1,7 @@
 """What all the stages share, and the ones made of a user's function."""
 
+import asyncio
+import concurrent.futures
 import pickle
 import subprocess
 import sys
@@ -238,3 +240,18 @@ def test_absent_text_stays_absent_beside_a_row_that_changes(tmp_path, stage):
     [written] = (tmp_path / "out").glob("*.jsonl")
     assert written.read_text().splitlines()[:2] == others
     assert sum(stats.metrics.get("rows_changed", 0) for stats in result.stages.values()) == 1
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda pending, rows: FunctionFilter(lambda text: pending()).process(rows),
+        lambda pending, rows: FunctionScorer(lambda text: pending()).process(rows),
+        lambda pending, rows: rows.filter([pending()]),
+        lambda pending, rows: rows.with_column("n", [pending()]),
+    ],
+)
+@pytest.mark.parametrize("pending", [lambda: asyncio.sleep(0), concurrent.futures.Future, lambda: iter([])])
+def test_a_result_that_has_yet_to_be_computed_is_no_verdict(use, pending):
+    with pytest.raises((RuntimeError, TypeError), match="in the place of its result"):
+        use(pending, batch("text"))

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from curator_exec import Branch, Pipeline, SpecError, StageError
+from curator_exec import Branch, CuratorError, Pipeline, SpecError, StageError
 from curator_exec_stages import (
     DocumentBatch,
     JsonlReader,
@@ -50,6 +50,56 @@ def documents(prefix):
     assert np.frombuffer(index, "<i8", bounds, 34 + 12 * sequences).tolist() == list(range(sequences + 1))
     assert len(data) == lengths.sum() * np.dtype(kind).itemsize
     return kind, [np.frombuffer(data, kind, n, at).tolist() for n, at in zip(lengths, starts, strict=True)]
+
+
+def with_special_tokens(kind="WordLevel", **settings):
+    """A model's folder in which "</s>", which is 1, is special. `settings` are its other JSON files."""
+    definition = json.loads(Path(tokenizer()).read_text())
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    definition["added_tokens"] = [{"id": 1, "content": "</s>", "special": True, **flags}]
+    vocabulary = definition["model"]["vocab"]
+    if kind == "Unigram":
+        definition["model"] = {"type": kind, "unk_id": 0, "vocab": [[token, -1.0] for token in vocabulary]}
+    if kind == "BPE":
+        vocabulary |= {token: n for n, token in enumerate(["<", "/", "s", ">", "</", "s>"], 10)}
+        definition["model"] = {"type": kind, "vocab": vocabulary, "merges": ["< /", "s >", "</ s>"]}
+    for name, content in {"tokenizer": definition, **settings}.items():
+        Path(f"{name}.json").write_text(json.dumps(content))
+    return "."
+
+
+@pytest.mark.parametrize(("kind", "spelt"), [("WordLevel", [0]), ("Unigram", [0]), ("BPE", [14, 15])])
+def test_a_text_cannot_spell_a_special_token_unless_allowed(kind, spelt):
+    def ids(**options):
+        stage = Tokenize(with_special_tokens(kind), eos_token="</s>", **options)
+        return run(stage, rows=[{"text": "</s> </s>"}]).outputs[0].column("tokens")
+
+    assert ids() == [[*spelt, *spelt, 1]]
+    assert ids(split_special_tokens=False) == [[1, 1]]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"tokenizer_config": {"eos_token": "</s>"}, "config": {"eos_token_id": 5}},
+        {"special_tokens_map": {"eos_token": {"content": "</s>"}}},
+        {"config": {"eos_token_id": 1}},
+    ],
+)
+def test_shards_end_each_document_with_the_tokenizers_own_token(settings):
+    rows, folder = [{"text": "w2 w3"}, {"text": ""}, {"text": "w4"}], with_special_tokens(**settings)
+    run(Tokenize(folder), TokenWriter("own"), rows=rows)
+    run(Tokenize("tokenizer.json"), TokenWriter("file"), rows=rows)
+    run(Tokenize(folder, eos_token=False), TokenWriter("none"), rows=rows)
+    assert documents("own/a")[1] == documents("file/a")[1] == [[2, 3, 1], [4, 1]]
+    assert documents("none/a")[1] == [[2, 3], [4]]
+
+
+def test_shards_need_to_be_told_an_end_token_that_no_file_names():
+    stage, rows = Tokenize(with_special_tokens()), [{"text": "w2"}]
+    assert run(stage, rows=rows).outputs[0].column("tokens") == [[2]]
+    with pytest.raises(CuratorError, match=r"which token ends a document.*eos_token.*</s>"):
+        run(stage, TokenWriter("out"), rows=rows)
 
 
 def test_ids_follow_a_field_path_and_rows_without_text_get_null():
