@@ -68,10 +68,10 @@ def survey_fields(batch: DocumentBatch, fields: Iterable[str], *, optional: bool
     firsts = batch.take(rows[0] for _, rows in groups)
     findings: dict[tuple[str, str, tuple[str, ...] | None], None] = {}
     for field in fields:
-        for (origin, rows), in_first in zip(groups, find(firsts, field), strict=True):
+        for (origin, rows), first in zip(groups, firsts.column(field), strict=True):
             is_whole = isinstance(origin, WholeFile) and origin.rows == len(rows)
             file = _ANY_FILE if optional or isinstance(origin, InMemory) else origin.path
-            if in_first or any(find(part := batch.take(rows), field)):
+            if first is not None or any(find(part := batch.take(rows), field)):
                 findings[field, _ANY_FILE if is_whole else file, None] = None
                 continue
             names = field_names(part)

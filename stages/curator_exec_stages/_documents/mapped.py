@@ -7,7 +7,7 @@ from typing import Any
 from curator_exec_stages._documents.changed import base_and_changes, with_changes
 from curator_exec_stages._documents.mixed import MixedRows
 from curator_exec_stages._documents.stores import ArrowRows, DictRows, Store
-from curator_exec_stages._documents.values import exact_floats, with_exact_floats
+from curator_exec_stages._documents.values import exact_floats, holds_float, with_exact_floats
 
 Row = dict[str, Any]
 
@@ -27,13 +27,11 @@ def mapped(sources: Store, rows: list[Row]) -> Store:
         )
     if isinstance(base, ArrowRows) and (fields := _columns(rows)):
         return _as_table(base, rows, fields)
-    pairs = zip(rows, sources.exact_dicts(), strict=True)
-    return DictRows(
-        [
-            with_exact_floats(row, old, known) if (known := exact_floats(old, {})) else row
-            for row, old in pairs
-        ]
-    )
+    rows, chosen = list(rows), [at for at, row in enumerate(rows) if holds_float(row)]
+    for at, old in zip(chosen, sources.take(chosen).exact_dicts(), strict=True):
+        if known := exact_floats(old, {}):
+            rows[at] = with_exact_floats(rows[at], old, known)
+    return DictRows(rows)
 
 
 def _columns(rows: list[Row]) -> list[str]:

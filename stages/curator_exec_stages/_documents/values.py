@@ -20,6 +20,8 @@ def copied(value: Any) -> Any:
     if kind in IMMUTABLE:
         return value
     if kind is dict:
+        if IMMUTABLE.issuperset(map(type, value.values())):
+            return value.copy()
         return {key: item if type(item) in IMMUTABLE else copied(item) for key, item in value.items()}
     if kind is list or kind is tuple:
         return kind(value if IMMUTABLE.issuperset(map(type, value)) else map(copied, value))
@@ -46,6 +48,15 @@ def same(one: Any, other: Any) -> bool:
     if hasattr(one, "tolist"):  # NumPy's arrays, whose repr leaves items out.
         return same(one.tolist(), other.tolist())
     return repr(one) == repr(other)
+
+
+def holds_float(container: Any) -> bool:
+    """Whether there is a float anywhere in a dictionary or a list."""
+    items = container.values() if type(container) is dict else container
+    kinds = set(map(type, items))
+    if float in kinds or not (dict in kinds or list in kinds):
+        return float in kinds
+    return any(holds_float(item) for item in items if type(item) in (dict, list))
 
 
 def with_exact_floats(new: Any, old: Any, known: dict[float, ExactFloat]) -> Any:
