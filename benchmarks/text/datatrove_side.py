@@ -75,6 +75,7 @@ def suspects(job: Any) -> dict[str, dict[str, Change]]:
             "word splitting": (gopher_repetition_filter, "split_into_words", words_and_marks),
         },
         "C4": {
+            "typographic quotes": (c4_filters, "END_PUNCTUATION", (*c4_filters.END_PUNCTUATION, *"”“’‘")),
             "white space beside a citation": lambda text: c4_filters.CITATION_REGEX.sub("", text),
             "sentence splitting": (
                 c4_filters,

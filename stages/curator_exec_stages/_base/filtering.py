@@ -6,7 +6,6 @@ import copy
 import dataclasses
 import functools
 import os
-import reprlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, cast
@@ -173,5 +172,5 @@ def _reason_of(verdict: object) -> str:
         case (str(reason), detail) if reason:
             return Reason(reason, str(detail))
     raise TypeError(
-        f"the rule returned {reprlib.repr(verdict)}: return a reason as text, or None to keep the row"
+        f"the rule returned a {type(verdict).__name__} that is no reason: return a reason as text, or None to keep the row"
     )

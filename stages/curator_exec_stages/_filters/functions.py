@@ -69,7 +69,7 @@ class FunctionFilter(_FunctionStage, DocumentFilter):
     def drop_reason(self, text: str) -> str | None:
         verdict = self._call(text)
         if isinstance(verdict, tuple):  # (False, "why") is true, and would keep every row.
-            raise TypeError(f"the function returned {reprlib.repr(verdict)}; it must return True or False")
+            raise TypeError(f"the function returned a tuple; it must return True or False")
         if verdict:
             return None
         return Reason(self.reason, f"returned {reprlib.repr(verdict)}") if self._preview else self.reason
@@ -118,7 +118,7 @@ class FunctionScorer(_FunctionStage, DocumentFilter):
         if score is None:
             return None, "no_score"
         if not isinstance(score, numbers.Real):
-            raise TypeError(f"the function returned {reprlib.repr(score)}; bounds need a number")
+            raise TypeError(f"the function returned a {type(score).__name__}; bounds need a number")
         low = below("low_score", float(score), 1, "min_score", self.min_score)
         return score, low or above("high_score", float(score), 1, "max_score", self.max_score)
 
@@ -130,5 +130,5 @@ class FunctionModifier(_FunctionStage, TextModifier):
     def _modify(self, text: str) -> str:
         changed = self._call(text)
         if not isinstance(changed, str):
-            raise TypeError(f"the function returned {reprlib.repr(changed)}; it must return the new text")
+            raise TypeError(f"the function returned a {type(changed).__name__}; it must return the new text")
         return changed

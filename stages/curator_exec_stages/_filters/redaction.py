@@ -68,7 +68,6 @@ _ZIP_CODE_OR_RANGE = re.compile(r"\d{5}-\d{4,5}")  # Outside North America, phon
 @dataclasses.dataclass(kw_only=True, eq=False)
 class _Redactor(TextModifier):
     replacement: str
-    _results_version = 2
 
     @abc.abstractmethod
     def _spans(self, text: str) -> Iterable[Span]:

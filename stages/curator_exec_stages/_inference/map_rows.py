@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import inspect
 import os
-import reprlib
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
@@ -104,7 +103,7 @@ def _row(result: Any) -> dict[str, Any]:
     """A copy, as the function may go on to change it, or may give one nested object to several rows."""
     if not isinstance(result, Mapping):
         raise TypeError(
-            f"the function gave {reprlib.repr(result)}: return a dict, return None to drop the row, "
+            f"the function gave a {type(result).__name__}: return a dict, return None to drop the row, "
             "or yield several dicts"
         )
     return cast("dict[str, Any]", copied(dict(result)))

@@ -64,8 +64,11 @@ class Split(ProcessingStage[DocumentBatch, DocumentBatch]):
             raise SpecError(*(f"Split: {problem}" for problem in problems))
 
     def params(self) -> Mapping[str, Any]:
-        params = {name: value for name, value in super().params().items() if name != "overwrite"}
-        return params if self.output_field == _USUAL_FIELD else {**params, "salt": self._salt()}
+        return {name: value for name, value in super().params().items() if name != "overwrite"}
+
+    @property
+    def _results_version(self) -> int | None:
+        return None if self.output_field == _USUAL_FIELD else 2
 
     def _salt(self) -> str:
         """Users' splits depend on this, so it must never change."""
