@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import itertools
 import json
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -23,7 +22,7 @@ from curator_exec_stages._documents.origin import InMemory, WholeFile
 from curator_exec_stages._documents.paths import is_list
 
 FIELD = checks.Rule(lambda v: isinstance(v, str) and v, "the name of a field")
-_PREFIX = "fields:"
+_PREFIX = "\0fields:"  # A claim without a name, which any number of tasks may make.
 _MOST_NAMES = 20
 _MOST_FILES = 5
 _ANY_FILE = ""
@@ -50,12 +49,12 @@ def refuse_overwrite(batch: DocumentBatch, fields: Iterable[str], *, overwrite: 
 def note_fields(batch: DocumentBatch, *fields: str, optional: bool = False) -> None:
     """In `process`: check that the files of `batch` have `fields`. Call `require_fields` in `after_run` too."""
     for finding in survey_fields(batch, fields, optional=optional):
-        claim_output(f"{_PREFIX}{os.urandom(8).hex()}:{finding}")
+        claim_output(_PREFIX + finding)
 
 
 def require_fields(run: RunInfo) -> None:
     """In `after_run`: raise if a file lacked a field that the stage passed to `note_fields`."""
-    require_surveyed(claim.split(":", 2)[2] for claim in run.claimed if claim.startswith(_PREFIX))
+    require_surveyed(claim.removeprefix(_PREFIX) for claim in run.claimed if claim.startswith(_PREFIX))
 
 
 def survey_fields(batch: DocumentBatch, fields: Iterable[str], *, optional: bool = False) -> list[str]:

@@ -104,8 +104,8 @@ class TextStage(ProcessingStage[DocumentBatch, DocumentBatch]):
             if len(parts) < len(values) and self.on_non_text == "error":
                 value = next(value for value in values if not isinstance(value, str))
                 raise TypeError(
-                    f"{batch.locate(row)}: the field {self.text_field!r} holds a value of the type "
-                    f"{type(value).__name__}, not text. To treat it as null, pass on_non_text='missing'; "
+                    f"{batch.locate(row)}: the field {self.text_field!r} holds a value "
+                    f"({type(value).__name__}), not text. To treat it as null, pass on_non_text='missing'; "
                     "to reach into it, use a path such as 'messages[*].content'"
                 )
             checked.append("\n".join(parts) if parts else None)

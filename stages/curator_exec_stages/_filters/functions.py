@@ -69,7 +69,7 @@ class FunctionFilter(_FunctionStage, DocumentFilter):
     def drop_reason(self, text: str) -> str | None:
         verdict = self._call(text)
         if isinstance(verdict, tuple):  # (False, "why") is true, and would keep every row.
-            raise TypeError(f"the function returned a tuple; it must return True or False")
+            raise TypeError("the function returned a tuple; it must return True or False")
         if verdict:
             return None
         return Reason(self.reason, f"returned {reprlib.repr(verdict)}") if self._preview else self.reason

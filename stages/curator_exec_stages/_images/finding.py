@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
 
-from curator_exec import Barrier, CompositeStage, PathUse, PreviewInfo, ProcessingStage, count
+from curator_exec import (
+    Barrier,
+    CompositeStage,
+    PathUse,
+    PreviewInfo,
+    ProcessingStage,
+    SpecError,
+    count,
+    storage,
+)
 from curator_exec.toolkit import checks
 from curator_exec_stages._base.options import refuse
-from curator_exec_stages._base.output_folder import OutputFolder
-from curator_exec_stages._base.storage import (
-    Options,
-    PathLike,
-    absolute,
-    atomic_write,
-    checked_options,
-)
+from curator_exec_stages._base.storage import Options, PathLike
 from curator_exec_stages._extras import require
 from curator_exec_stages._images.hashing import colour_grid, has_colours_of, perceptual_hash, thumbnail
 from curator_exec_stages._images.samples import ImageBatch, ImageError, ImageSample, expect_batch
 from curator_exec_stages._images.search import near_duplicates
 
 _FILE = "duplicates.parquet"
+_COLUMNS = {"id": "string", "duplicate_of": "string", "distance": "int32", "exact": "bool"}
 _LARGEST_DISTANCE = 12  # Beyond this, unrelated images match and the search approaches all pairs.
 
 
@@ -56,13 +60,13 @@ class ImageDuplicatesFinder(CompositeStage):
             max_distance=checks.optional(checks.whole(0, _LARGEST_DISTANCE)),
             image_field=checks.optional(checks.Rule(checks.TEXT.test, "an extension such as 'jpg'")),
         )
-        self.removal_parquets_dir = absolute(removal_parquets_dir, owner)
+        self._folder = storage.locate(removal_parquets_dir, storage_options, owner=owner)
+        self.removal_parquets_dir = self._folder.path
         self.max_distance = None if max_distance is None else int(max_distance)
         self.image_field = image_field
-        self._options = checked_options(storage_options, owner)
 
     def decompose(self) -> Sequence[ProcessingStage[Any, Any] | Barrier[Any, Any]]:
-        match = MatchImages(self.removal_parquets_dir, self.max_distance, self._options)
+        match = MatchImages(self.removal_parquets_dir, self.max_distance, self._folder.options)
         return [HashImages(self.image_field), CheckImages(), match]
 
 
@@ -152,7 +156,23 @@ class MatchImages(Barrier[Hashes, str]):
     name = "match_images"
 
     def preflight(self) -> None:
-        OutputFolder(self.folder, storage_options=self._options).preflight()
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        file = self._file()
+        file.parent.check_writable()
+        if not ((entry := file.info()) and entry.size):
+            return
+        with contextlib.suppress(pa.ArrowException), file.open() as opened:
+            if pq.read_schema(opened).names == list(_COLUMNS):
+                return
+        raise SpecError(
+            f"ImageDuplicatesFinder would replace {file}, which is not a list of duplicates that it wrote: "
+            "rename that file, or give another removal_parquets_dir"
+        )
+
+    def _file(self) -> storage.Location:
+        return storage.locate(self.folder, self._options) / _FILE
 
     def declared_paths(self) -> list[PathUse]:
         return [PathUse(f"{self.folder}/{_FILE}", "file", argument="removal_parquets_dir")]
@@ -170,11 +190,9 @@ class MatchImages(Barrier[Hashes, str]):
             {"id": copy.id, "duplicate_of": kept.id, "distance": apart, "exact": copy.digest == kept.digest}
             for copy, kept, apart in sorted(self._duplicates(images))
         ]
-        types = {"id": pa.string(), "duplicate_of": pa.string(), "distance": pa.int32(), "exact": pa.bool_()}
-        path = f"{self.folder}/{_FILE}"
-        with atomic_write(path, self._options) as file:
-            pq.write_table(pa.Table.from_pylist(rows, pa.schema(types)), file)
-        return [path]
+        with self._file().publish() as file:
+            pq.write_table(pa.Table.from_pylist(rows, pa.schema(_COLUMNS)), file)
+        return [self._file().path]
 
     def _duplicates(self, images: list[Fingerprint]) -> Iterator[tuple[Fingerprint, Fingerprint, int]]:
         """Each image to remove, the one kept in its place, and their distance. Earlier images are kept."""

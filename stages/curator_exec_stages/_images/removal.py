@@ -7,11 +7,11 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from curator_exec import PathUse, ProcessingStage, SpecError, WorkerInfo, count_dropped
+from curator_exec import PathUse, ProcessingStage, SpecError, WorkerInfo, count_dropped, storage
 from curator_exec.toolkit import checks
 from curator_exec_stages._base.listing import list_files
 from curator_exec_stages._base.options import refuse
-from curator_exec_stages._base.storage import Options, PathLike, absolute, checked_options, open_file
+from curator_exec_stages._base.storage import Options, PathLike
 from curator_exec_stages._images.samples import ImageBatch, expect_batch
 
 
@@ -39,16 +39,16 @@ class ImageDuplicatesRemovalStage(ProcessingStage[ImageBatch, ImageBatch]):
         refuse(
             type(self).__name__, locals(), duplicate_id_field=checks.Rule(checks.TEXT.test, "a column's name")
         )
-        self.removal_parquets_dir = absolute(removal_parquets_dir, owner)
+        self._folder = storage.locate(removal_parquets_dir, storage_options, owner=owner)
+        self.removal_parquets_dir = self._folder.path
         self.duplicate_id_field = duplicate_id_field
-        self._options = checked_options(storage_options, owner)
 
     def params(self) -> Mapping[str, Any]:
         # Work that was finished with other ids must not be resumed.
         digest = hashlib.sha256()
         with contextlib.suppress(SpecError):  # `preflight` reports a missing folder.
             for path in self._paths():
-                with open_file(path, self._options) as file:
+                with self._folder.at(path).open() as file:
                     while block := file.read(1 << 22):
                         digest.update(block)
         return {**super().params(), "ids": digest.hexdigest()}
@@ -80,7 +80,7 @@ class ImageDuplicatesRemovalStage(ProcessingStage[ImageBatch, ImageBatch]):
         self._ids = None
 
     def _paths(self) -> list[str]:
-        files = list_files([self.removal_parquets_dir], (".parquet",), self._options).files
+        files = list_files([self.removal_parquets_dir], (".parquet",), self._folder.options).files
         return [file.path for file in files if file.size]
 
     def _load(self) -> set[str | int]:
@@ -97,7 +97,7 @@ class ImageDuplicatesRemovalStage(ProcessingStage[ImageBatch, ImageBatch]):
 
         field = self.duplicate_id_field
         for path in self._paths():
-            with open_file(path, self._options) as file:
+            with self._folder.at(path).open() as file:
                 try:
                     table = pq.ParquetFile(file)
                 except (pa.ArrowException, OSError) as error:

@@ -91,7 +91,7 @@ def test_missing_text_can_be_kept():
     ("stage", "line", "message"),
     [
         (WordCountFilter(1, on_missing="error"), '{"id": 2}', "'text' is null or absent"),
-        (WordCountFilter(1), '{"text": 23}', r"holds 23 \(int\), not text"),
+        (WordCountFilter(1), '{"text": 23}', r"holds a value \(int\), not text"),
         (stages.EmailRedactor(), '{"text": ["a@example.org"]}', r"\(list\), not text"),
         (FunctionFilter(lambda text: 1 / len(text)), '{"text": ""}', "ZeroDivisionError"),
         (FunctionFilter(lambda text: bool(text) or (False, "why")), '{"text": ""}', "True or False"),

@@ -96,6 +96,18 @@ def test_each_corrupt_image_is_a_failure_and_its_neighbours_go_on(find, picture,
     assert all(name in failure.error for name, failure in zip(bad, result.failures, strict=True))
 
 
+def test_the_list_replaces_an_earlier_list_and_no_other_file(find, picture, encode, tmp_path):
+    images, path = {"a": encode(picture(0)), "b": encode(picture(0))}, tmp_path / "ids" / "duplicates.parquet"
+    assert find({})[0] == {}
+    assert find(images)[0] == {"b": "a"}
+    for write in lambda: path.write_text("notes"), lambda: pq.write_table(pa.table({"id": ["mine"]}), path):
+        write()
+        before = path.read_bytes()
+        with pytest.raises(SpecError, match=r"duplicates\.parquet"):
+            find(images)
+        assert path.read_bytes() == before
+
+
 def test_a_corrupt_image_can_stop_the_run(tmp_path, pack):
     reader = ImageReader(pack(tmp_path / "a.tar", {"1.jpg": b"<html>"}))
     finder = ImageDuplicatesFinder(tmp_path / "ids").with_({"check_images": {"on_error": "raise"}})

@@ -156,7 +156,7 @@ def test_mistakes_are_named():
             run(Tokenize(name), rows=rows)
     with pytest.raises(SpecError, match="eos_token='<eod>': use a token of the vocabulary"):
         run(Tokenize(tokenizer(), eos_token="<eod>"), rows=rows)
-    with pytest.raises(StageError, match=r"row 2: the field 'text' holds 5 \(int\)"):
+    with pytest.raises(StageError, match=r"row 2: the field 'text' holds a value \(int\)"):
         run(Tokenize("."), rows=rows)
     with pytest.raises(SpecError, match="among this run's input"):
         run(Tokenize("."), rows=rows, report="tokenizer.json")
