@@ -11,6 +11,7 @@ from typing import Any
 from curator_exec._authoring.context import task_ids
 from curator_exec._authoring.preview import Log
 from curator_exec._authoring.stage import ProcessingStage
+from curator_exec._model.routes import NO_INPUT
 from curator_exec._preview.compare import Row
 from curator_exec._worker.calls import rows_in
 
@@ -38,6 +39,8 @@ class Probe(ProcessingStage[Any, Any]):
         self._log = id(log)
 
     def process(self, task: Any) -> Any:
+        if task is None:  # The call of a source stage inside a branch.
+            return NO_INPUT
         Log.add(self._log, (task_ids()[0], list(map(Row.of, _rows_of(task)))))
         return task
 
