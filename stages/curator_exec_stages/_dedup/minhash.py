@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from curator_exec_stages._dedup.ngrams import Hashes, Words, hashed_words, odd_constants, windows
+from curator_exec_stages._dedup.symbols import spelled_out
 
 NUM_HASHES = 128
 
@@ -21,7 +22,7 @@ def signatures(texts: Sequence[str], ngram: int = 5) -> NDArray[np.uint32]:
 
 def shingle_sets(texts: Sequence[str], ngram: int) -> Iterator[list[Hashes]]:
     """Each text's sorted, distinct shingles, a group of texts at a time. No set is empty."""
-    for words in hashed_words(texts):
+    for words in hashed_words(list(map(spelled_out, texts))):
         yield list(_shingle_group(words, ngram))
 
 
@@ -53,5 +54,5 @@ def _shingle_group(words: Words, ngram: int) -> Iterator[Hashes]:
             yield found[np.concatenate(([True], ~repeats))] if repeats.any() else found
         elif end > start:
             yield (words.hashes[start:end] * factors[: end - start]).sum(keepdims=True)
-        else:  # Only punctuation or symbols: it can match nothing but its exact copies.
+        else:  # Only punctuation: it can match nothing but its exact copies.
             yield np.frombuffer(hashlib.sha256(text.encode(errors="surrogatepass")).digest()[:8], "<u8")

@@ -1,3 +1,4 @@
+import itertools
 import random
 import re
 import unicodedata
@@ -21,7 +22,7 @@ def similarity(first, second, ngram=5):
 def test_similarity_equals_that_of_plain_sets_of_words(ngram):
     rng = random.Random(ngram)
     words = ["a", "A", "ab", "ba", "é", "Straße", "ΟΔΟΣ", "x_1", "42", "мир", "한국"]
-    gaps = [" ", "\n", ", ", "’", " – ", "\0", "😀", "\ud800"]
+    gaps = [" ", "\n", ", ", "’", " – ", "\0", "•", "\ud800"]
 
     def grams(text):
         found = re.findall(r"\w+", text.lower())
@@ -33,6 +34,38 @@ def test_similarity_equals_that_of_plain_sets_of_words(ngram):
         first, second = ("".join(word + rng.choice(gaps) for word in some) for some in (base, other))
         expected = len(grams(first) & grams(second)) / len(grams(first) | grams(second))
         assert similarity(first, second, ngram) == expected
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        [f"What is 7 {sign} 3?" for sign in "+-*/×÷^<>= "],
+        [f"x{sign}y" for sign in "+-*/ "],
+        ["price * amount", "price / amount", "price + amount", "price - amount"],
+        ["(2 + 3) * 4", "2 + 3 * 4", "5 - (2 + 1)", "5 - 2 + 1", "5 * -2", "5 * 2"],
+        ["It is -5 outside", "It is 5 outside"],
+        ["a rise of 5%", "a rise of $5", "a rise of €5", "a rise of 5"],
+        ["I feel 😀", "I feel 😢"],
+    ],
+)
+def test_symbols_that_change_the_meaning_keep_texts_apart(texts):
+    assert all(similarity(*pair) < 0.8 for pair in itertools.combinations(texts, 2))
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["What is 7+3?", "what is 7 + 3", "What is 7 +3 ?"],
+        ["7-3", "7 - 3", "7 \u2212 3"],
+        [
+            "a well-known (and old) tale",
+            "- A well known, and old, tale.",
+            "**A well known** - and/old | tale",
+        ],
+    ],
+)
+def test_spacing_and_punctuation_still_make_no_difference(texts):
+    assert all(similarity(*pair) == 1 for pair in itertools.combinations(texts, 2))
 
 
 def test_unspaced_scripts_have_the_words_that_the_filters_count():
