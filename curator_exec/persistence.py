@@ -37,6 +37,7 @@ def register(package: str, names: Mapping[str, str], moved: Mapping[str, str] | 
     _moved.update(moved or {})
 
 
+@functools.cache
 def find(package: str, name: str) -> Any:
     """The class or function with this stable name. Stored pickles call this."""
     importlib.import_module(package)

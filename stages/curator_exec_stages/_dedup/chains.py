@@ -7,7 +7,6 @@ far along the chain it has got itself. The distance covered doubles with every q
 from __future__ import annotations
 
 import itertools
-import pickle
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from curator_exec import persistence
 from curator_exec_stages._base.exchange.removal import Group, Rows, Verdicts, addressed_to, group_shares
 from curator_exec_stages._base.exchange.rounds import Program, job, joined_if_small
 from curator_exec_stages._base.exchange.runs import Run, Share, Table, flat, read_share, write_run
@@ -132,7 +132,7 @@ def _record(store: Store, group: Group[Indexed], chains: _Chains, first_row: int
     )
     lines = list(map(Explanation, removed, *columns))
     cuts = itertools.pairwise(np.searchsorted(chains.rows, group.starts).tolist())
-    return store.write("record", (pickle.dumps(lines[start:stop], 5) for start, stop in cuts))
+    return store.write("record", (persistence.dumps(lines[start:stop]) for start, stop in cuts))
 
 
 def _labels(store: Store, group: Group[Indexed]) -> list[bytes]:

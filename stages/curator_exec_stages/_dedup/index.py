@@ -8,16 +8,19 @@ import attrs
 import numpy as np
 
 from curator_exec import count
-from curator_exec_stages._base.exchange.parts import Part, absent_fields
+from curator_exec_stages._base.exchange.parts import Part
 from curator_exec_stages._base.exchange.removal import ENTRY, hashed_entries, store_entries
 from curator_exec_stages._base.exchange.store import Store, size_of
+from curator_exec_stages._base.fields import survey_fields
 from curator_exec_stages._base.keys import key_digests
+from curator_exec_stages._base.storage import digest
 from curator_exec_stages._dedup import bands, minhash
 from curator_exec_stages._dedup.labels import labels_of
 from curator_exec_stages._dedup.ngrams import Hashes
 from curator_exec_stages._documents.batch import DocumentBatch
 
 _ROWS_IN_A_RUN = 1 << 15  # Keys take more memory than short texts do.
+_VERSION = 1  # Raise it when a batch would be indexed in another way.
 
 
 @attrs.frozen(kw_only=True)
@@ -34,13 +37,23 @@ class Matching:
     ngram: int | None
     id_field: str | None
 
+    @property
+    def signature(self) -> str:
+        """Equal for the batches whose keys and labels can be used together."""
+        return digest(repr((_VERSION, *attrs.astuple(self))))
 
-@attrs.frozen(kw_only=True)
+
+@attrs.frozen(kw_only=True, slots=False)
 class Indexed(Part):
-    """A stored batch, and the files with its rows' shingles and labels. A file that is not needed is ""."""
+    """A stored batch, and the files with its rows' shingles and labels. A file that is not needed is "".
+
+    Attributes:
+        signature: That of the `Matching` that it was indexed for.
+    """
 
     shingles: str
     labels: str
+    signature: str = ""
 
 
 def index_batch(store: Store, batch: DocumentBatch, matching: Matching, rows: str) -> Indexed:
@@ -50,7 +63,7 @@ def index_batch(store: Store, batch: DocumentBatch, matching: Matching, rows: st
         entries = hashed_entries(key_digests(batch, matching.fields, blank=(None, "")))
         keys, with_text = store_entries(store, entries), len(entries)
     else:
-        texts = _texts(batch, matching.fields)
+        texts = texts_of(batch, matching.fields)
         keys, shingles = _index_texts(store, texts, matching.ngram, matching.threshold)
         with_text = sum(map(bool, texts))
     if with_text < len(batch):
@@ -63,9 +76,10 @@ def index_batch(store: Store, batch: DocumentBatch, matching: Matching, rows: st
         size=len(batch),
         weight=sum(map(size_of, (*keys, shingles, labels))),
         keys=keys,
-        absent=absent_fields(batch, matching.fields),
+        findings=survey_fields(batch, matching.fields),
         shingles=shingles,
         labels=labels,
+        signature=matching.signature,
     )
 
 
@@ -81,7 +95,8 @@ class Shingles:
         return self._hashes[self._ends[row] : self._ends[row + 1]]
 
 
-def _texts(batch: DocumentBatch, fields: Sequence[str]) -> list[str | None]:
+def texts_of(batch: DocumentBatch, fields: Sequence[str]) -> list[str | None]:
+    """The text of each row, with several fields joined."""
     columns = [batch.column(field) for field in fields]
     for field, values in zip(fields, columns, strict=True):
         for row, value in enumerate(values):

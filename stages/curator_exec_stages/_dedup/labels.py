@@ -12,7 +12,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from curator_exec_stages._base.storage import is_url
+from curator_exec import storage
 from curator_exec_stages._documents.batch import DocumentBatch
 from curator_exec_stages._documents.origin import NUMBER_BITS, Origin, count_lines
 
@@ -35,7 +35,7 @@ class LabelReader:
 
     def read(self, label: bytes) -> tuple[Any, str]:
         row_id, path, unit, offset, number = json.loads(label)
-        if offset and not is_url(path):
+        if offset and storage.locate(path).local:
             with contextlib.suppress(OSError):  # The file may be on the workers' machines only.
                 offset, number = 0, number + self._lines_before(path, offset)
         return row_id, Origin(path, unit, offset).describe(number)

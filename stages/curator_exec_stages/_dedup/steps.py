@@ -4,23 +4,32 @@ from __future__ import annotations
 
 import functools
 import itertools
-import pickle
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from curator_exec import Barrier, PathUse, ProcessingStage, RunInfo, count, count_dropped
+from curator_exec import (
+    Barrier,
+    PathUse,
+    ProcessingStage,
+    RunInfo,
+    SpecError,
+    count,
+    count_dropped,
+    persistence,
+    storage,
+)
 from curator_exec_stages._base.exchange import stage
 from curator_exec_stages._base.exchange.parts import Part
-from curator_exec_stages._dedup import plan, record
+from curator_exec_stages._base.exchange.rounds import Job
+from curator_exec_stages._dedup import record
+from curator_exec_stages._dedup.base import Dedup
 from curator_exec_stages._dedup.labels import LabelReader
-from curator_exec_stages._dedup.reference import ListedReference
+from curator_exec_stages._dedup.reference import ListedReference, PieceReader
 from curator_exec_stages._documents.batch import DocumentBatch
 
 if TYPE_CHECKING:
     from curator_exec_stages._base.exchange.removal import Pruning
-    from curator_exec_stages._dedup.dedup import Dedup
-    from curator_exec_stages._dedup.upgrade import Plan
+    from curator_exec_stages._dedup.migration import Plan, Removal
 
 
 class Index(stage.SetAside):
@@ -74,9 +83,10 @@ class IndexReference(_WithReference, stage.OnWorkers, ProcessingStage[Any, Any])
         self._reader = self._list().reader
 
     def process(self, task: Any) -> Any:
+        from curator_exec_stages._dedup import migration
         from curator_exec_stages._dedup.index import index_batch
 
-        if isinstance(task, Part | plan.Part):
+        if isinstance(task, Part | migration.Part):
             return task
         store, matching = self._folder.store, self._stage._matching()
         return (index_batch(store, batch, matching, "") for batch in self._reader.read(task))
@@ -86,27 +96,67 @@ class SplitKeys(stage.Start):
     """Fixes the order of all rows, and plans the first round."""
 
     suffix = ".split_keys"
+    _stage: Dedup
+
+    def before_run(self, run: RunInfo) -> None:
+        super().before_run(run)
+        self._keeps_work = run.keeps_work
+
+    def regroup(self, tasks: list[Any]) -> list[Any]:
+        return super().regroup(tasks and [self._stage._matching(), *tasks])
+
+    def can_reuse(self, outputs: list[Any]) -> bool:
+        """Not if a record is wanted now and none was planned, or if an earlier release took other words."""
+        from curator_exec_stages._dedup import migration
+        from curator_exec_stages._dedup.index import Matching
+
+        store, matching = self._folder.store, self._stage._matching()
+        match outputs[:1]:
+            case [Job() as first]:
+                planned = self._rounds.started_with(first)
+            case [migration.Partition(plan=name)]:
+                planned = migration.Plan(store, name).parts
+            case _:
+                return True
+        if isinstance(planned[0], Matching):
+            return matching.id_field is None or planned[0].id_field is not None
+        if matching.id_field is not None and not migration.has_labels(planned):
+            return False
+        return self._keeps_work or not migration.has_other_words(
+            store, planned, matching, self._stage._reference
+        )
 
 
 class Pair(stage.Work):
     """Runs the jobs of every round."""
 
     suffix = ".pair"
+    _stage: Dedup
+    _reader: PieceReader | None = None
+
+    def before_run(self, run: RunInfo) -> None:
+        super().before_run(run)
+        if run.resumed and self._stage._reference:
+            self._reader = self._stage._reference.listed().reader
 
     def process(self, task: Any) -> Any:
-        return task if isinstance(task, plan.Partition) else super().process(task)
+        from curator_exec_stages._dedup.reindexing import with_reader
+
+        return super().process(with_reader(task, self._reader) if self._reader else task)
 
 
 class JoinPairs(stage.Advance):
     """Plans the next round, or turns back to batches."""
 
     suffix = ".join_pairs"
+    _stage: Dedup
 
     def regroup(self, tasks: list[Any]) -> list[Any]:
-        if tasks and isinstance(tasks[0], plan.Partition):
-            from curator_exec_stages._dedup.upgrade import Plan
+        from curator_exec_stages._dedup import migration
 
-            return self._rounds.start(Plan(self._folder.store, tasks[0].plan).parts)
+        if tasks and isinstance(tasks[0], migration.Partition):
+            parts = migration.Plan(self._folder.store, tasks[0].plan).parts
+            return self._rounds.start([self._stage._matching(), *parts])
         return super().regroup(tasks)
 
 
@@ -117,23 +167,29 @@ class Remove(stage.Emit):
     _old_plan: Plan | None = None
 
     def preflight(self) -> None:
-        if path := self._stage.removed_path:
-            record.check_path(Path(path))
+        if self._stage.removed_path and (found := (file := self._record_file()).info()):
+            if found.is_folder:
+                raise SpecError(f"removed_path={str(file)!r} is a folder: name a file, such as removed.jsonl")
+            if found.size and not record.is_record(file.read(0, 64)):
+                raise SpecError(
+                    f"removed_path={str(file)!r} holds something other than a record of removed rows, "
+                    "and would be replaced: choose another name"
+                )
 
-    def declared_paths(self) -> Iterator[PathUse]:
-        if path := self._stage.removed_path:
-            yield PathUse(path, "file", argument="removed_path")
+    def declared_paths(self) -> Iterable[PathUse]:
+        if self._stage.removed_path:
+            yield PathUse(self._record_file().path, "file", argument="removed_path")
 
     def before_run(self, run: RunInfo) -> None:
         super().before_run(run)
-        if path := self._stage.removed_path:
-            record.check_writable(Path(path))
+        if self._stage.removed_path:
+            self._record_file().parent.check_writable()
 
-    def process(self, task: Pruning | plan.Removal) -> DocumentBatch:
-        from curator_exec_stages._base.exchange.removal import without
+    def process(self, task: Pruning | Removal) -> DocumentBatch:
+        from curator_exec_stages._base.exchange.removal import Pruning, without
 
         batch: DocumentBatch = self._folder.store.load(task.rows)
-        matches = self._old_matches(task) if isinstance(task, plan.Removal) else self._matches(task, batch)
+        matches = self._matches(task, batch) if isinstance(task, Pruning) else self._old_matches(task)
         known = int(matches["in_reference"].sum())
         for reason, rows in (("in_reference", known), (self._stage._reason, len(matches) - known)):
             if rows:
@@ -141,14 +197,17 @@ class Remove(stage.Emit):
         return without(batch, matches)
 
     def after_run(self, run: RunInfo) -> None:
-        if path := self._stage.removed_path:
-            from curator_exec_stages._dedup import upgrade
+        if self._stage.removed_path:
+            from curator_exec_stages._dedup import migration
 
-            store = self._folder.store
-            lines = itertools.chain(
-                upgrade.explanations(store, run.claimed), record.added(store, run.claimed)
-            )
-            record.write(lines, Path(path))
+            store, claims = self._folder.store, run.claimed
+            with self._record_file().publish() as file:
+                record.write(
+                    itertools.chain(migration.explanations(store, claims), record.added(store, claims)), file
+                )
+
+    def _record_file(self) -> storage.Location:
+        return storage.locate(self._stage.removed_path, self._stage.storage_options, private=True)
 
     def _matches(self, task: Pruning, batch: DocumentBatch) -> Any:
         from curator_exec_stages._dedup.chains import MATCH
@@ -160,7 +219,7 @@ class Remove(stage.Emit):
         if len(matches) and task.record:
             record.add(task.group, task.record, task.index)
             if preview:
-                lines, labels = pickle.loads(store.read(task.record)[task.index]), LabelReader()
+                lines, labels = persistence.loads(store.read(task.record)[task.index]), LabelReader()
                 for row, known, line in zip(
                     batch.take(matches["row"]), matches["in_reference"], lines, strict=True
                 ):
@@ -168,8 +227,8 @@ class Remove(stage.Emit):
                     preview.dropped(row, "in_reference" if known else self._stage._reason, detail)
         return matches
 
-    def _old_matches(self, task: plan.Removal) -> Any:
-        from curator_exec_stages._dedup.upgrade import Plan
+    def _old_matches(self, task: Removal) -> Any:
+        from curator_exec_stages._dedup.migration import Plan
 
         self._old_plan = self._old_plan or Plan(self._folder.store, task.plan)
         return self._old_plan.verdicts(task, self._stage._matching())

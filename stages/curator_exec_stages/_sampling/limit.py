@@ -9,10 +9,11 @@ import attrs
 
 from curator_exec import count, count_dropped
 from curator_exec.toolkit import checks
-from curator_exec_stages._base.exchange.parts import Part, absent_fields, require_fields
+from curator_exec_stages._base.exchange.parts import Part, require_fields
 from curator_exec_stages._base.exchange.rounds import Program, joined_if_small
 from curator_exec_stages._base.exchange.stage import GlobalStage
 from curator_exec_stages._base.exchange.store import Store, size_of
+from curator_exec_stages._base.fields import survey_fields
 from curator_exec_stages._base.keys import FIELDS, field_list, key_digests
 from curator_exec_stages._documents.batch import DocumentBatch
 
@@ -55,13 +56,13 @@ class LimitPerKey(GlobalStage):
             size=len(batch),
             weight=sum(map(size_of, keys)),
             keys=keys,
-            absent=absent_fields(batch, self._fields()),
+            findings=survey_fields(batch, self._fields()),
         )
 
     def _program(self, parts: Sequence[Part]) -> Program[list[Any]]:
         from curator_exec_stages._sampling.counting import find_excess
 
-        require_fields(parts)
+        require_fields(parts, self._fields())
         return joined_if_small(
             sum(part.weight for part in parts), len(parts), find_excess, parts, int(self.n)
         )

@@ -7,7 +7,7 @@ from collections import Counter
 import pyarrow as pa
 import pytest
 
-from curator_exec import Pipeline, SpecError, StageError
+from curator_exec import Pipeline, SpecError, StageError, storage
 from curator_exec_stages import DocumentBatch, JsonlReader, JsonlWriter, LimitPerKey, Reshard, Shuffle, Split
 from curator_exec_stages._base.exchange import rounds
 from curator_exec_stages._base.exchange.store import Store
@@ -96,7 +96,7 @@ def test_a_shuffle_depends_on_the_seed_and_the_order_alone(shrink, monkeypatch):
 @pytest.mark.slow
 def test_every_order_is_equally_likely(tmp_path, shrink):
     shrink(10**6, fan_bits=1)
-    store = Store(str(tmp_path))
+    store = Store(storage.locate(tmp_path))
     parts = [Shuffle()._index(store, batch) for batch in numbered(3, 3)]
 
     def order(seed):

@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 
-from curator_exec import Pipeline
+from curator_exec import Pipeline, storage
 from curator_exec_stages import DocumentBatch, ExactDedup, FuzzyDedup, LimitPerKey, Reshard, Shuffle
 from curator_exec_stages._base.exchange import rounds, runs
 from curator_exec_stages._base.exchange.runs import Table
@@ -50,7 +50,7 @@ def check_rows(kind, inputs, outputs):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_every_record_reaches_its_range_once_and_in_order(tmp_path, shrink, seed):
-    rng, store = np.random.default_rng(seed), Store(str(tmp_path))
+    rng, store = np.random.default_rng(seed), Store(storage.locate(tmp_path))
     shrink(rng.choice([1000, 5000, 10**6]).item(), fan_bits=seed % 3 + 1)
     bits, size = seed % 7, 600
     keys = rng.integers(2**64, size=size, dtype=np.uint64)
@@ -74,9 +74,9 @@ def test_requests_grow_no_faster_than_n_log_n(kind, shrink, monkeypatch):
     requests = []
 
     def counted(call):
-        return lambda *args: requests.append(None) or call(*args)
+        return lambda *args, **options: requests.append(None) or call(*args, **options)
 
-    for method in ("read_bytes", "write_bytes"):
+    for method in ("_exactly", "write"):
         monkeypatch.setattr(Store, method, counted(getattr(Store, method)))
     counts = {}
     for batches in (3, 30, 300):

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import attrs
 
 from curator_exec_stages._base import fields
 from curator_exec_stages._base.exchange import rounds
-from curator_exec_stages._documents.batch import DocumentBatch
 
 _MOST_PARTS_IN_A_GROUP = 64
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Part:
     """One stored batch. It holds no position and no run id, so a checkpoint can keep it.
 
@@ -23,14 +23,20 @@ class Part:
         size: How many rows it has.
         weight: How many bytes it adds to the job that takes its group.
         keys: The runs with its rows' keys, if the step has any.
-        absent: The step's fields that no row has, each with some that rows do have.
+        findings: What `fields.survey_fields` says about the step's fields.
+        absent: In place of `findings`, from release 0.2.0: the fields that no row has, with some that rows have.
     """
 
     rows: str
     size: int
     weight: int
     keys: tuple[str, ...] = ()
+    findings: Sequence[str] | None = None
     absent: Mapping[str, Sequence[str]] | None = None
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        """A field that was added after this part was stored has its default."""
+        vars(self).update({f.name: state.get(f.name, f.default) for f in attrs.fields(type(self))})
 
     @property
     def num_rows(self) -> int:
@@ -54,15 +60,12 @@ def grouped(parts: Iterable[P]) -> Iterator[tuple[P, ...]]:
         yield tuple(group)
 
 
-def absent_fields(batch: DocumentBatch, names: Iterable[str]) -> dict[str, list[str]] | None:
-    """The value of `Part.absent`."""
-    absent = [name for name in names if len(batch) and not fields.has_field(batch, name)]
-    return dict.fromkeys(absent, fields.field_names(batch)) if absent else None
-
-
-def require_fields(parts: Iterable[Part], of: str = "") -> None:
-    """Raise if there are rows, and a field is absent from all of them."""
-    absent = [part.absent or {} for part in parts if part.size]
-    for field in absent[0] if absent else ():
-        if all(field in some for some in absent):
-            raise fields.missing_field(field, {name for some in absent for name in some[field]}, of)
+def require_fields(parts: Iterable[Part], names: Sequence[str]) -> None:
+    """Raise if one of the files that `parts` came from lacks one of these fields."""
+    findings: list[str] = []
+    for part in parts:
+        if part.findings is not None:
+            findings += part.findings
+        elif part.size:
+            findings += (json.dumps([name, "", (part.absent or {}).get(name)]) for name in names)
+    fields.require_surveyed(findings)

@@ -107,6 +107,11 @@ class Rounds:
         rounds = self._live[1] if self._live and self._live[0] == history else self._replayed(history)
         return self._continued(rounds, results, (history, results))
 
+    def started_with(self, first: Job) -> Sequence[Any]:
+        """What `start` was given, from one of the jobs that it returned."""
+        parts: Sequence[Any] = self._store.load(first.history)[2]
+        return parts
+
     def _continued(self, rounds: Program[list[Any]], results: Any, entry: tuple[str, Any]) -> list[Any]:
         self._live = None
         if isinstance(outputs := _next_round(rounds, results), StopIteration):

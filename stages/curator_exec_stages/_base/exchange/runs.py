@@ -11,7 +11,6 @@ many records share a key.
 from __future__ import annotations
 
 import itertools
-import pickle
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, Self
@@ -20,6 +19,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from curator_exec import persistence
 from curator_exec_stages._base.exchange import rounds
 from curator_exec_stages._base.exchange.rounds import Program, job
 from curator_exec_stages._base.exchange.store import Extent, Store, size_of
@@ -113,10 +113,9 @@ def write_run(store: Store, records: Records, depth: int = 0) -> list[Run]:
     block = ((keys << np.uint64(depth)) >> np.uint64(64 - FAN_BITS)).astype(np.uint8)
     ends = np.cumsum(np.bincount(block, minlength=1 << FAN_BITS))
     by_block = np.split(np.argsort(block, kind="stable"), ends[:-1])
-    blocks = (pickle.dumps(records.take(at), 5) if len(at) else b"" for at in by_block)
-    return [
-        Run(store.write("run", blocks, by_content=False))
-    ]  # Hashing would be the largest cost of a merge.
+    blocks = (persistence.dumps(records.take(at)) if len(at) else b"" for at in by_block)
+    # To hash the content would be the largest cost of a merge.
+    return [Run(store.write("run", blocks, by_content=False))]
 
 
 def read_share(store: Store, share: Share) -> Iterator[Any]:
@@ -138,7 +137,7 @@ def read_share(store: Store, share: Share) -> Iterator[Any]:
 
 def _read_extents(store: Store, extents: Sequence[tuple[Run, Extent]]) -> Any:
     def read(item: tuple[Run, Extent]) -> list[Any]:
-        pieces = [pickle.loads(block) for block in store.fetch(item[1]) if block]
+        pieces = [persistence.loads(block) for block in store.fetch(item[1]) if block]
         for piece in pieces if item[0].first_row else ():
             piece.fields["row"] += item[0].first_row
         return pieces

@@ -26,13 +26,14 @@ from curator_exec import (
     RunInfo,
     SpecError,
     WorkerInfo,
+    storage,
 )
 from curator_exec.toolkit import checks, masked
 from curator_exec_stages._base.exchange.folder import Folder
 from curator_exec_stages._base.exchange.parts import Part
 from curator_exec_stages._base.exchange.rounds import Done, Job, Program, Rounds
 from curator_exec_stages._base.exchange.store import Store
-from curator_exec_stages._base.storage import Options, absolute, checked_options, filesystem, is_url
+from curator_exec_stages._base.storage import Options
 from curator_exec_stages._base.text_stage import checked_batch
 from curator_exec_stages._base.writing import batch_name
 from curator_exec_stages._documents.batch import DocumentBatch, renamed
@@ -40,7 +41,7 @@ from curator_exec_stages._documents.batch import DocumentBatch, renamed
 
 def absolute_if_path(path: Any) -> Any:
     """A path or URL made absolute. Anything else is left for the checks to name."""
-    return absolute(path, "") if isinstance(path, os.PathLike) or checks.TEXT.test(path) else path
+    return storage.locate(path).path if isinstance(path, os.PathLike) or checks.TEXT.test(path) else path
 
 
 @attrs.define(kw_only=True, slots=False)
@@ -57,7 +58,7 @@ class GlobalStage(CompositeStage):
 
     def __attrs_post_init__(self) -> None:
         owner = f"stage {self._label!r}"
-        checked_options(self.storage_options, owner)
+        storage.locate(".", self.storage_options, owner=owner)  # It checks the options.
         if problems := list(self._problems()):
             raise SpecError(*(f"{owner}: {problem}" for problem in problems))
 
@@ -121,7 +122,7 @@ class Step:
 
     def params(self) -> Mapping[str, Any]:
         where = self._work_dir
-        return {**self._stage._params(), "work_dir": masked(where) if where and is_url(where) else where}
+        return {**self._stage._params(), "work_dir": where and masked(where)}
 
     def outputs(self) -> Sequence[str]:
         return ()
@@ -165,13 +166,14 @@ class SetAside(OnWorkers, ProcessingStage[DocumentBatch, Part]):
     def inputs(self) -> Sequence[str]:
         return self._stage._fields()
 
-    def preflight(self) -> None:
-        if self._work_dir and is_url(self._work_dir):
-            filesystem(self._work_dir, self._stage.storage_options)
-
     def declared_paths(self) -> Iterator[PathUse]:
         if self._work_dir:
-            yield PathUse(self._work_dir, "shared", argument="work_dir", guard=lambda: self._cleanup)
+            yield PathUse(
+                self._work_dir,
+                "shared",
+                argument="work_dir",
+                guard=lambda: self._cleanup,
+            )
 
     def before_run(self, run: RunInfo) -> None:
         super().before_run(run)
@@ -198,25 +200,25 @@ class Start(_Plans, Barrier[Any, Any]):
         return self._rounds.start(tasks) if tasks else []
 
 
-class Work(OnWorkers, ProcessingStage[Job, Done]):
-    """Runs the jobs of every round."""
+class Work(OnWorkers, ProcessingStage[Any, Any]):
+    """Runs the jobs of every round. A program that needs none has given its value instead, which passes by."""
 
     suffix = ".exchange"
 
     def preflight(self) -> None:
         refuse_skipping(self)
 
-    def process(self, task: Job) -> Done:
-        return task.run(self._folder.store)
+    def process(self, task: Any) -> Any:
+        return task.run(self._folder.store) if isinstance(task, Job) else task
 
 
-class Advance(_Plans, Barrier[Done, Any]):
+class Advance(_Plans, Barrier[Any, Any]):
     """Plans the next round, or ends the rounds."""
 
     suffix = ".next_round"
 
-    def regroup(self, tasks: list[Done]) -> list[Any]:
-        return self._rounds.advance(tasks) if tasks else []
+    def regroup(self, tasks: list[Any]) -> list[Any]:
+        return self._rounds.advance(tasks) if tasks and isinstance(tasks[0], Done) else tasks
 
     def runs_phase_again(self, outputs: list[Any]) -> bool:
         return bool(outputs) and isinstance(outputs[0], Job)

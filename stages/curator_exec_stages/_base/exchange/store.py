@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import pickle
 import struct
 import zlib
 from collections.abc import Callable, Iterable, Sequence
@@ -19,18 +18,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import attrs
 
-from curator_exec import CuratorError
-from curator_exec.toolkit import masked
-from curator_exec_stages._base.storage import Options, atomic_write, filesystem, is_url
+from curator_exec import CuratorError, persistence, storage
 
 T = TypeVar("T")
 U = TypeVar("U")
 
-UNFINISHED = "unfinished"  # The subfolder for files that are being written.
 _TAG = b"cxdedup1"  # Raise the version when the layout changes.
 _ENTRY = struct.Struct("<QI")
 _FOOTER = struct.Struct("<Q8s")
-_REQUESTS_AT_ONCE = 16
 
 
 class Extent(NamedTuple):
@@ -50,8 +45,7 @@ def size_of(name: str) -> int:
 class Store:
     """A folder of work files."""
 
-    path: str
-    options: Options = attrs.field(default=None, repr=False)
+    folder: storage.Location
 
     def write(self, kind: str, blocks: Iterable[bytes], *, by_content: bool = True) -> str:
         """Store `blocks` whole or not at all, and return the file's name.
@@ -68,31 +62,17 @@ class Store:
         for piece in pieces if by_content else [os.urandom(16)]:
             digest.update(piece)
         name = f"{digest.hexdigest()[:32]}-{end + len(pieces[-1])}.{kind}"
-        self.write_bytes(name, pieces)
-        return name
-
-    def write_bytes(self, name: str, pieces: Iterable[bytes]) -> None:
-        """Replace the file `name`."""
-        scratch = f"{self.path}/{UNFINISHED}"
-        with atomic_write(f"{self.path}/{name}", self.options, scratch=scratch, sync=False) as file:
+        with (self.folder / name).publish() as file:
             file.writelines(pieces)
-
-    def read_bytes(self, name: str, start: int = 0, stop: int | None = None) -> bytes:
-        """A range of a file, in one request."""
-        path = f"{self.path}/{name}"
-        if is_url(path):
-            return bytes(filesystem(path, self.options).cat_file(path, start=start, end=stop))
-        with open(path, "rb") as file:
-            file.seek(start)
-            return file.read(-1 if stop is None else stop - start)
+        return name
 
     def save(self, kind: str, value: object) -> str:
         """Store one object."""
-        return self.write(kind, [pickle.dumps(value, protocol=5)])
+        return self.write(kind, [persistence.dumps(value)])
 
     def load(self, name: str) -> Any:
         """The object that `save` stored."""
-        return pickle.loads(self.read(name)[0])
+        return persistence.loads(self.read(name)[0])
 
     def read(self, name: str) -> list[memoryview]:
         """All blocks of a file, in one request."""
@@ -135,20 +115,13 @@ class Store:
 
     def map(self, read: Callable[[T], U], items: Sequence[T]) -> list[U]:
         """`read` of each item. Requests to an object store overlap, to hide their latency."""
-        if not is_url(self.path):
-            return [read(item) for item in items]
-        from concurrent.futures import ThreadPoolExecutor
-
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-            return list(pool.map(read, items))
+        return list(self.folder.map(read, items))
 
     def _exactly(self, name: str, start: int, stop: int) -> bytes:
         try:
-            data = self.read_bytes(name, start, stop)
+            data = (self.folder / name).read_trusted(start, stop)
         except FileNotFoundError:
             raise self._error(name, "is missing") from None
-        except OSError as error:  # An object store's errors do not say which file they are about.
-            raise OSError(f"the work file {masked(self.path)}/{name} cannot be read: {error}") from error
         if len(data) != stop - start:
             raise self._error(name, f"is damaged: it has fewer than the {size_of(name)} bytes written")
         return data
@@ -176,6 +149,6 @@ class Store:
 
     def _error(self, name: str, fault: str) -> CuratorError:
         return CuratorError(
-            f"the work file {masked(self.path)}/{name} {fault}. "
+            f"the work file {self.folder / name} {fault}. "
             "Check that storage, then run again from the start, with a new checkpoint_dir if you use one"
         )

@@ -1,7 +1,9 @@
-"""Resumes the dedup work of release 0.1.0.
+"""Resumes the dedup work of releases 0.1.0 and 0.2.0.
 
-If it had not yet paired all rows, its stored batches are indexed again, since words have changed in some
-scripts. If it had, later stages may have used the result, so its pairs are verified as it would have done.
+Their stored batches are always used. Where their duplicates were decided, later stages may have used the result,
+so that is kept too, unless it would not be the result today. Otherwise the batches are indexed again.
+
+Release 0.1.0 had tasks of its own, which are defined here, and it verified its pairs in the last step.
 """
 
 from __future__ import annotations
@@ -13,38 +15,89 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 from numpy.typing import NDArray
 
 from curator_exec import claim_output
-from curator_exec_stages._base.exchange.rounds import Program, job
 from curator_exec_stages._base.exchange.store import Store
 from curator_exec_stages._dedup import buckets, minhash
 from curator_exec_stages._dedup.chains import MATCH
-from curator_exec_stages._dedup.index import Indexed, Matching, index_batch
-from curator_exec_stages._dedup.plan import Part, Removal, Segment
+from curator_exec_stages._dedup.index import Indexed, Matching, texts_of
 from curator_exec_stages._dedup.record import Explanation
-from curator_exec_stages._dedup.reference import PieceReader, Reference
+from curator_exec_stages._dedup.reference import Reference
+from curator_exec_stages._dedup.symbols import has_symbols
 
 
-def indexed_again(
-    parts: Sequence[Any], matching: Matching, reference: Reference | None
-) -> Program[list[Indexed]]:
-    """`parts` in the present form. The reference set was not stored, so it is read again."""
-    listed = reference.listed() if reference else None
-    jobs = [job(_index_piece, listed.reader, piece, matching) for piece in listed.pieces()] if listed else []
-    found = yield jobs + [job(_index_stored, part, matching) for part in parts if part.rows]
-    return list(itertools.chain.from_iterable(found))
+@attrs.frozen
+class Segment:
+    """Up to 32,768 of a batch's rows, and the files that describe them."""
+
+    size: int
+    entries: int
+    keys: str
+    shingles: str
+    labels: str
 
 
-def _index_piece(store: Store, reader: PieceReader, piece: Any, matching: Matching) -> list[Indexed]:
-    return [index_batch(store, batch, matching, "") for batch in reader.read(piece)]
+@attrs.frozen
+class Part:
+    """One indexed batch, in the file `rows`; or a piece of the reference set, for which that is ""."""
+
+    rows: str
+    segments: tuple[Segment, ...]
+    has_field: bool
+
+    @property
+    def num_rows(self) -> int:
+        return sum(segment.size for segment in self.segments) if self.rows else 0
 
 
-def _index_stored(store: Store, part: Part | Indexed, matching: Matching) -> list[Indexed]:
-    return [
-        part if isinstance(part, Indexed) else index_batch(store, store.load(part.rows), matching, part.rows)
-    ]
+@attrs.frozen
+class Partition:
+    """One range of keys. `pairs` is the file with its candidate pairs, once they are found."""
+
+    plan: str
+    index: int
+    total: int
+    pairs: str = ""
+    num_rows = 0
+
+
+@attrs.frozen
+class Removal:
+    """A batch to be read back without its duplicates. `segments` are its places in the plan."""
+
+    plan: str
+    rows: str
+    segments: tuple[int, ...]
+    num_rows: int
+
+
+def was_indexed(parts: Sequence[Any]) -> bool:
+    """Whether release 0.2.0, when it planned its rounds for `parts`, used them as they were."""
+    return all(isinstance(part, Indexed) for part in parts)
+
+
+def has_labels(parts: Sequence[Any]) -> bool:
+    """Whether `parts` were indexed for a record of removed rows."""
+    return all(
+        each.labels for part in parts for each in (part.segments if isinstance(part, Part) else [part])
+    )
+
+
+def has_other_words(
+    store: Store, parts: Sequence[Any], matching: Matching, reference: Reference | None
+) -> bool:
+    """Whether a text has a symbol that counts as a word only since release 0.3.0. It reads up to the first."""
+    if matching.ngram is None:
+        return False
+    batches: Iterable[Any] = (store.load(part.rows) for part in parts if part.rows)
+    if listed := reference and reference.listed():
+        batches = itertools.chain(
+            batches, (b for piece in listed.pieces() for b in listed.reader.read(piece))
+        )
+    return any(text and has_symbols(text) for batch in batches for text in texts_of(batch, matching.fields))
 
 
 class Plan:
