@@ -1,4 +1,4 @@
-"""Where model files come from. `fetch` runs once per node; workers only `locate` what it left."""
+"""Single model files with a pinned checksum. `fetch` runs once per node; workers only `locate` what it left."""
 
 from __future__ import annotations
 
@@ -31,38 +31,6 @@ def verify(path: Path, sha256: str | None) -> Path:
             f"the model file {path} has SHA-256 {found}, not {sha256}: delete it and fetch it again"
         )
     return path
-
-
-@attrs.frozen
-class HubFile:
-    """A file of a Hugging Face model, kept in that hub's usual cache."""
-
-    repo: str
-    filename: str
-    revision: str | None = None
-    sha256: str | None = None
-
-    def fetch(self) -> Path:
-        """Download the file unless the cache has it."""
-        from huggingface_hub import hf_hub_download
-
-        try:
-            path = hf_hub_download(self.repo, self.filename, revision=self.revision)
-        except Exception as error:  # The hub's client has no common base for its errors.
-            raise OSError(
-                f"cannot fetch {self.filename} of the model {self.repo!r}. Check the name and the network, "
-                f"or pass the path of a folder that holds the model. The hub said: {error}"
-            ) from error
-        return verify(Path(path), self.sha256)
-
-    def locate(self) -> Path:
-        """The cached file. Never uses the network."""
-        from huggingface_hub import try_to_load_from_cache
-
-        path = try_to_load_from_cache(self.repo, self.filename, revision=self.revision)
-        if not isinstance(path, str):
-            raise FileNotFoundError(f"{self.filename} of the model {self.repo!r} is not in this node's cache")
-        return Path(path)
 
 
 @attrs.frozen

@@ -69,9 +69,18 @@ _RULES = {
 class ChatStage(RowStage):
     """Adds a chat completion to each row, from an OpenAI-compatible server.
 
-    `concurrency`, `rate_limit`, `retries`, `timeout_s` and `on_error` count per row.
+    It needs the `chat` extra. `concurrency`, `rate_limit`, `retries`, `timeout_s` and `on_error` count per row.
 
-    Attributes:
+    A row fails if the server refuses its request alone, or if the reply is not known to be whole: it was cut off,
+    filtered, holds only reasoning, breaks the schema, or answers a prompt that the server shortened. Such a reply is
+    not cached. When no request gets through, rows wait for `server_wait_s`, and then the run stops whatever
+    `on_error` says. A refused key, model or quota stops it at once. When requests fail only together, fewer are sent
+    at a time.
+
+    The metrics are `requests`, `prompt_tokens`, `completion_tokens`, `cache_hits`, `no_prompt`, `truncated`,
+    `server_restarts`, and `probes`: short requests of the stage's own, which tell whether the server is up.
+
+    Args:
         prompt: A template over the row, as in "Rate: {text}", or a function of the row that returns a list of
             messages or one user message as text. In YAML, a function is "module:function". A template has the syntax
             of `str.format`, with field paths as names; lists and objects are put in as JSON. If a field is null,
@@ -80,7 +89,8 @@ class ChatStage(RowStage):
         base_url: The server, as in "http://localhost:8000/v1". By default `OPENAI_BASE_URL`, or else OpenAI. A
             query, such as Azure's "?api-version=...", is sent with each request.
         server: In place of `base_url`, a command that each worker runs to get a server of its own, as in
-            `["vllm", "serve", MODEL, "--port", "{port}"]`. It has 30 minutes to become healthy.
+            `["vllm", "serve", MODEL, "--port", "{port}"]`. It gets the worker's devices and a free port on loopback,
+            has 30 minutes to become healthy, is started again if it dies, and ends with the worker.
         output_field: The field for the reply.
         reasoning_field: A field for the model's reasoning, or null where it gave none. A `<think>` block moves
             there from the reply.
@@ -88,6 +98,8 @@ class ChatStage(RowStage):
             a thinking block, or be in a code fence. The schema is sent as `strict` if its objects are all closed and
             require all of their properties.
         cache_dir: A folder or URL that keeps each reply, by the server and the whole request, but not the key.
+            With a cache, or at `temperature=0`, equal requests in flight are paid for once. Otherwise each row
+            gets a sample of its own.
         system: A system message to put first. It is a template, like `prompt`.
         n: How many samples each row gets. Above 1, the output and the reasoning are lists. A server that gives
             fewer is asked for the rest, with a `seed` in `extra_body` raised so that they differ.
@@ -323,9 +335,7 @@ class ChatStage(RowStage):
                 problem = error
         if self._cache and call.samples is not earlier:
             stored = await asyncio.to_thread(self._stored, call, call.samples, replace=bool(earlier))
-            if (
-                stored != call.samples
-            ):  # Another worker answered an equal request first, and its answer stands.
+            if stored != call.samples:  # Another worker's answer came first, and it stands.
                 self._adopt(call, [*stored, *call.samples])
         return problem
 

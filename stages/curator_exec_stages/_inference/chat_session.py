@@ -80,12 +80,8 @@ class ChatSession:
         strict: bool,
     ) -> None:
         self._client, self._server, self._limit = client, server, AdaptiveLimit()
-        self._retries, self._wait_s, self._repeat_silent, self._strict = (
-            retries,
-            wait_s,
-            repeat_silent,
-            strict,
-        )
+        self._retries, self._wait_s = retries, wait_s
+        self._repeat_silent, self._strict = repeat_silent, strict
         self._probing = asyncio.Lock()
         self._up_at = 0.0  # When the latest request that got through was sent.
         self._failed_at = self._down_at = 0.0  # When a row's request, and a probe, last failed.

@@ -28,8 +28,10 @@ class TextClassifierStage(ModelStage):
     """Adds a sequence classifier's label to each row, and its score. A row without text gets nulls.
 
     The model runs where the stage's `resources` say: on CPUs, or on a GPU or a share of one.
+    A pass that runs out of memory is halved, for the rest of the run, and counted as `out_of_memory`.
+    It needs the `inference` extra, or `torch` for safetensors, and also takes the arguments of `TextStage`.
 
-    Attributes:
+    Args:
         model: A Hugging Face name, "owner/model", or a folder that every node has. Code in a model's
             repository is never run.
         output_field: The field for the label. The score goes in this name followed by "_score".

@@ -35,8 +35,10 @@ class TextEmbeddingStage(ModelStage):
     """Adds each row's sentence embedding. A row without text gets null.
 
     The model runs where the stage's `resources` say: on CPUs, on a GPU or a share of one, or on Neuron cores.
+    A pass that runs out of memory is halved, for the rest of the run, and counted as `out_of_memory`.
+    It needs the `inference` extra, and also takes the arguments of `TextStage`.
 
-    Attributes:
+    Args:
         model: A Hugging Face name, "owner/model", or a folder that every node has. The Dense, LayerNorm and
             Normalize layers of a sentence-transformers model are applied, and any other layer is refused.
         revision: The model's commit, branch or tag. The default model is pinned to one commit.

@@ -42,10 +42,9 @@ class CuttingTokenizer:
 
     def __init__(self, model: ModelFolder, definition: str, max_tokens: int) -> None:
         self._tokenizer, self.max_tokens = Tokenizer(definition), max_tokens
-        saved = (jsontext.decode_field([definition.encode()], "truncation")[0] or {}).get(
-            "direction", "right"
-        )
-        self._keeps_end = model.json("tokenizer_config.json").get("truncation_side", saved).lower() == "left"
+        saved = jsontext.decode_field([definition.encode()], "truncation")[0] or {}
+        side = model.json("tokenizer_config.json").get("truncation_side", saved.get("direction", "right"))
+        self._keeps_end = side.lower() == "left"
         # The special tokens around a text are those that an empty text shares with any other.
         empty, other = self._tokenizer.encode_batch(["", "a"])
         self._opening = next((n for n, token in enumerate(empty) if token != other[n]), len(empty))

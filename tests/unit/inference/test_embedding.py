@@ -70,7 +70,7 @@ def test_no_row_is_lost_and_odd_ones_are_counted(model_folder):
 
 def test_a_value_that_is_not_text_names_file_and_line(model_folder, tmp_path):
     (tmp_path / "a.jsonl").write_text('{"text": "fine"}\n{"text": 7}\n')
-    with pytest.raises(StageError, match=r"a\.jsonl, line 2: the field 'text' holds 7"):
+    with pytest.raises(StageError, match=r"a\.jsonl, line 2: the field 'text' holds .*int"):
         Pipeline("p", stages=[JsonlReader(tmp_path), TextEmbeddingStage()]).run(backend="local")
 
 

@@ -110,7 +110,7 @@ def test_appended_output_stays(enter):
 
 
 def test_cached_replies_are_not_paid_for_again(stored, enter):
-    pytest.importorskip("openai")
+    pytest.importorskip("aiohttp")
     folder = enter("chat")
     shutil.rmtree(folder / "output")
     with jobs["chat_server"]() as prompts:
