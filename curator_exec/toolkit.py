@@ -5,7 +5,6 @@ from curator_exec._identity.files import file_digest
 from curator_exec._identity.stage import fingerprint
 from curator_exec._identity.untracked import untracked
 from curator_exec._util import checks
-from curator_exec._util.code import code_digest
 from curator_exec._util.files import atomic_write
 from curator_exec._util.functions import is_async
 from curator_exec._util.identity import describe, digest
@@ -24,7 +23,6 @@ __all__ = [
     "RowCalls",
     "atomic_write",
     "checks",
-    "code_digest",
     "describe",
     "die_with_parent",
     "digest",

@@ -37,11 +37,11 @@ class Bytecode:
         """The names of the attributes that it reads."""
         return sorted(self.operands(*_LOADS_ATTRIBUTE))
 
-    def uses_whole(self, variable: str) -> bool:
-        """Whether it does anything with `variable` but read an attribute of it."""
+    def uses_whole(self, name: str) -> bool:
+        """Whether it does anything with the variable or attribute `name` but read an attribute of it."""
         return any(
-            step.opname in _LOADS_VARIABLE
-            and step.argval == variable
+            step.opname in (*_LOADS_VARIABLE, *_LOADS_ATTRIBUTE)
+            and step.argval == name
             and following.opname not in _LOADS_ATTRIBUTE
             for step, following in itertools.pairwise(self._steps)
         )

@@ -13,7 +13,6 @@ from typing import Any
 
 from curator_exec import storage
 from curator_exec._identity import untracked
-from curator_exec._model.errors import SpecError
 from curator_exec._util.identity import digest
 
 EMPTY = "empty"
@@ -106,10 +105,12 @@ def is_url(name: str) -> bool:
 
 def located(name: str) -> storage.Location | None:
     """Where `name` points. None for the address of anything but a store of files, such as an API or a database."""
-    try:
-        return storage.locate(name)
-    except SpecError:
-        return None
+    if is_url(name):
+        import fsspec
+
+        if name.partition(":")[0] not in set(fsspec.available_protocols()) - {"http", "https"}:
+            return None
+    return storage.locate(name)
 
 
 def places_named(strings: Iterable[str | PurePath], folders: Collection[str]) -> dict[str, storage.Location]:

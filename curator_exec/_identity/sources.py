@@ -58,7 +58,7 @@ class SourceKeys:
         bucket = "/".join(url.split("/")[:3])
         if bucket in self._unreachable:
             return ""
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, SpecError):
             if place := files.located(url):
                 entry = self._listing(place.parent).get(place.name)
                 return f"@{entry.size}:{entry.version}" if entry and not entry.is_folder else _all_at(place)

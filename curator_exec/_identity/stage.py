@@ -129,10 +129,11 @@ class StageIdentity:
                     self.record.files[name] = found
                 elif name in self._declared:
                     raise OSError("it is not on the driver's machine")
-            except OSError as error:
+            except (OSError, SpecError) as error:
+                cause = secrets.hidden(str(getattr(error, "strerror", None) or error))
                 self.unseen.append(
-                    f"{name} cannot be looked into, as {secrets.hidden(str(error.strerror or error))}. If its "
-                    f"contents stay the same or do not matter, wrap the path in {_UNTRACKED}"
+                    f"{name} cannot be looked into, as {cause}. If its contents stay the same or do not matter, "
+                    f"wrap the path in {_UNTRACKED}"
                 )
                 self.record.files[name] = _UNSEEN
 
@@ -191,7 +192,7 @@ class StageIdentity:
             was = record.files.get(name)
             if name in self._declared or name in self.record.written:
                 continue
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, SpecError):
                 if (entry := place.info()) is None:
                     continue
                 if was == files.EMPTY:

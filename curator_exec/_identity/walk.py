@@ -147,6 +147,8 @@ class Walk:
                 return each(value.func)
             case weakref.ref():
                 return each(value())
+            case types.GetSetDescriptorType():
+                return value.__qualname__
             case types.CodeType():
                 return Bytecode(value).text
         if kind in (dict, types.MappingProxyType):
@@ -212,7 +214,7 @@ class Walk:
         package = (module or "").partition(".")[0]
         if _is_ours(package) or package in sys.stdlib_module_names:
             return False
-        return package in self._passed_packages or not _is_installed(package)
+        return package in self._passed_packages or not _is_installed(module)
 
     def _is_library_function(self, method: Any) -> bool:
         """Whether a library offers this as a function, although it may be a method of an object of its own."""
@@ -235,9 +237,8 @@ class Walk:
                 elif is_written_by_hand(value, base):
                     self._note(label, self._named(label, value) + number)
         if self._is_users(cls.__module__) and hasattr(cls, "model_json_schema"):
-            with contextlib.suppress(
-                Exception
-            ):  # A pydantic model keeps its fields apart from its attributes.
+            # A pydantic model keeps its fields apart from its attributes.
+            with contextlib.suppress(Exception):
                 self._note(f"the fields of {cls.__qualname__}", _detail(cls.model_json_schema()))
 
     def _function(self, function: types.FunctionType, number: str) -> None:
@@ -274,19 +275,20 @@ class Walk:
         if isinstance(value, str | PurePath) and all(subpaths := code.subpaths(key)) and not self._in_library:
             self.strings.update(os.path.join(value, subpath) for subpath in subpaths)
             return self._named(label, value, names_files=False)
-        return self._reached(label, value, None if code.uses_whole(key) else code.attributes(), ())
+        return self._reached(label, value, code, key, ())
 
-    def _reached(
-        self, label: str, value: Any, attributes: list[str] | None, above: tuple[object, ...]
-    ) -> str:
+    def _reached(self, label: str, value: Any, code: Bytecode, key: str, above: tuple[object, ...]) -> str:
         """Of a user's module, only the attributes that the code names count."""
-        if attributes is None or not (isinstance(value, types.ModuleType) and self._is_users(value.__name__)):
+        is_users_module = isinstance(value, types.ModuleType) and self._is_users(value.__name__)
+        if not is_users_module or code.uses_whole(key):
             return self._named(label, value)
         if value in above:
             return value.__name__
         members = vars(value)
         texts = [
-            self._reached(label, members[a], attributes, (*above, value)) for a in attributes if a in members
+            self._reached(label, members[a], code, a, (*above, value))
+            for a in code.attributes()
+            if a in members
         ]
         return str(list(map(without_details, texts))) + _detail(texts)
 
@@ -305,7 +307,8 @@ def _is_ours(module: str | None) -> bool:
 
 def _is_installed(module: str | None) -> bool:
     package = (module or "").partition(".")[0]
-    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    files = (getattr(sys.modules.get(name), "__file__", None) for name in (module or "", package))
+    file = next(filter(None, files), "")
     return package != "__main__" and file.startswith(installed_folders())
 
 

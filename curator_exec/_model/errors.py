@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from curator_exec._util.secrets import hidden
+
 
 class CuratorError(Exception):
     """Base of every error that curator-exec raises."""
@@ -18,8 +20,8 @@ class SpecError(CuratorError, ValueError):
 
     def __str__(self) -> str:
         if len(self.problems) == 1:
-            return self.problems[0]
-        return "\n  - ".join([f"{len(self.problems)} problems:", *self.problems])
+            return hidden(self.problems[0])
+        return hidden("\n  - ".join([f"{len(self.problems)} problems:", *self.problems]))
 
 
 class UnsupportedError(CuratorError):
@@ -48,10 +50,10 @@ class StageError(CuratorError):
         """The message without the worker's traceback."""
         where = "" if self.task_id is None else f" on task {self.task_id}"
         shown = f" (input: {self.input})" if self.input else ""
-        return f"stage {self.stage!r} failed{where}{shown}: {self.error}"
+        return hidden(f"stage {self.stage!r} failed{where}{shown}: {self.error}")
 
     def __str__(self) -> str:
-        return f"{self.summary}\n\n{self.traceback}".rstrip()
+        return f"{self.summary}\n\n{hidden(self.traceback)}".rstrip()
 
 
 class BackendError(CuratorError):

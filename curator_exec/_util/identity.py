@@ -57,7 +57,7 @@ def source_key(task: object, key: Callable[[Any], object] | None) -> str:
     return digest(text)
 
 
-def is_stage(value: object) -> bool:
+def _is_stage(value: object) -> bool:
     """Whether `value` is a stage, which is known by its `params()`."""
     return getattr(type(value), "_is_base", False) is True
 
@@ -101,7 +101,7 @@ def describe(value: Any, depth: int = 0, *, lambdas: bool = True) -> str:
             return f"lambda{each([code.co_names, constants])}"
         case _ if isinstance(value, type) or inspect.isroutine(value):
             return str(getattr(value, "__qualname__", kind))
-        case _ if is_stage(value):
+        case _ if _is_stage(value):
             return f"{kind}{each(value.params())}"
     return f"{kind}{each(_state(value))}"
 

@@ -58,7 +58,7 @@ def shown_variables(variables: Mapping[object, object]) -> dict[object, object]:
 
 def remember_variable(name: str, value: str) -> None:
     """Treat a variable's value as a secret, unless it is one ordinary word."""
-    if is_secret_name(name) or not _ORDINARY_WORD.fullmatch(value):
+    if is_secret_name(name) or not (_ORDINARY_WORD.fullmatch(value) or _HARMLESS_VARIABLE.fullmatch(name)):
         _remember(value, f"${{{name}}}")
     _remember_in_url(value)
 
@@ -117,10 +117,10 @@ def _members(name: str, value: object) -> list[tuple[str, object]]:
         return [(str(key), item) for key, item in value.items()] if len(value) <= _LARGEST_SEARCHED else []
     if isinstance(value, functools.partial):
         return [*value.keywords.items(), (name, value.args)]
-    fields = [field.name for field in attrs.fields(type(value))] if attrs.has(type(value)) else []
+    fields = attrs.fields_dict(kind) if attrs.has(kind := type(value)) else {}
     members = {**getattr(value, "__dict__", {}), **{field: getattr(value, field, None) for field in fields}}
     # The library takes secrets only in mappings and URLs. An argument of its own called `key` names a field.
-    is_ours = type(value).__module__.partition(".")[0] in OUR_PACKAGES
+    is_ours = kind.__module__.partition(".")[0] in OUR_PACKAGES
     return [
         (key, item)
         for key, item in members.items()

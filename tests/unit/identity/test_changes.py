@@ -1,4 +1,4 @@
-"""What a resumed run notices about edited code."""
+"""What a resumed run notices about edited code, and what it does about it."""
 
 import os
 import textwrap
@@ -10,10 +10,12 @@ from curator_exec import Pipeline, SpecError, stage
 SCRIPT = """
 import functools, re
 from curator_exec import ProcessingStage, stage
+from curator_exec.toolkit import untracked
 
 LIMIT = 3
 PATTERN = re.compile("a")
-seen = []
+seen = untracked([])
+BLOCKED = set()
 
 def helper(n, step=1):
     return n + step
@@ -21,6 +23,8 @@ def helper(n, step=1):
 def make(factor):
     def scale(n):
         seen.append(n)
+        BLOCKED.add(-1)
+        n = 1 if n in BLOCKED else n
         return min(helper(n) * factor, LIMIT) + len(PATTERN.findall("ab"))
     return scale
 
@@ -60,6 +64,7 @@ def run(tmp_path):
         ("LIMIT = 3", "LIMIT = 4", "LIMIT in make.scale", [13, 15]),
         ('compile("a")', 'compile("[ab]")', "PATTERN in make.scale", [14, 15]),
         ("n + self.offset", "n + 1 + self.offset", "Base.shift", [14, 15]),
+        ("set()", "{5}", "BLOCKED in make.scale", [13, 14]),
         ("n + 10", "n * 10", "<lambda>", [30, 40]),
         ("n + 10", "n + 20", "<lambda>", [23, 24]),
     ],
@@ -77,10 +82,11 @@ def test_edited_code_is_redone_and_named(run, old, new, named, outputs):
     [
         ("LIMIT = 3", "\n\n# A comment.\nLIMIT = 3"),
         ("    return n + step", '    """Now documented."""\n    return (\n        n\n        + step\n    )'),
+        ("untracked([])", "untracked([7])"),
         ("retries = 0", "retries = 2"),
         ("def helper", "def unused():\n    pass\n\ndef helper"),
     ],
-    ids=["line numbers", "docstring and layout", "a setting", "unused code"],
+    ids=["line numbers", "docstring and layout", "an untracked list", "a setting", "unused code"],
 )
 def test_other_edits_are_no_change(run, old, new):
     result = run(SCRIPT.replace(old, new))
