@@ -11,6 +11,7 @@ from curator_exec._authoring.context import (
     claim_output,
     count,
     count_dropped,
+    observe,
     revoke_output,
     task_ids,
 )
@@ -59,6 +60,7 @@ __all__ = [
     "claim_output",
     "count",
     "count_dropped",
+    "observe",
     "revoke_output",
     "stage",
     "task_ids",

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -50,6 +51,7 @@ class RunInfo:
         keeps_work: Whether the run was told to accept the work of a changed pipeline, by `on_change="keep"`.
         claimed: In `after_run`: every name that this stage passed to `claim_output`, in this run or for a
             source that the checkpoint let it skip. In `before_run`: those that the checkpoint holds.
+        keeps_dropped: Whether the run keeps the rows that stages drop, for `write_dropped` or for a preview.
         failures: In `after_run`: how many tasks the run skipped, in any stage.
         metrics: In `after_run`: the sum of each metric that this stage passed to `count`.
         rows_in: In `after_run`: how many rows this stage was given.
@@ -63,6 +65,7 @@ class RunInfo:
     resumed: bool = False
     keeps_work: bool = False
     claimed: frozenset[str] = frozenset()
+    keeps_dropped: bool = False
     failures: int = 0
     metrics: Mapping[str, float] = attrs.field(factory=dict, hash=False)
     rows_in: int = 0
@@ -78,11 +81,21 @@ class FailedPart(NamedTuple):
     task: bytes | None = None
 
 
+class DroppedRows(NamedTuple):
+    """Rows that a stage dropped: a batch or a list of dictionaries, with a reason and a value for each."""
+
+    rows: Any
+    reasons: list[str]
+    values: list[Any]
+    source: str | None = None
+
+
 class Call:
     """The call of a stage that is under way. Its reports count only if it succeeds."""
 
     __slots__ = ("branch", "ids", "reports")
     stage = ""
+    dropped: list[DroppedRows] | None = None  # Only in a run that keeps dropped rows.
 
     def __init__(self) -> None:
         self.ids: tuple[TaskId, ...] = ()
@@ -129,9 +142,47 @@ def count(name: str, amount: float = 1) -> None:
     _report("metric", name, amount)
 
 
-def count_dropped(reason: str, rows: int = 1) -> None:
-    """Record that this call dropped `rows` rows, and why. Outside a run this does nothing."""
-    _report("drop", reason, rows)
+def count_dropped(
+    reason: str | list[str], rows: Any = 1, *, values: Iterable[Any] | None = None, source: str | None = None
+) -> None:
+    """Record that this call dropped rows, and why. Outside a run this does nothing.
+
+    For the rows of a `DocumentBatch`, its method `drop_rows` is the shorter way.
+
+    Args:
+        reason: A short label, by which the rows are counted, or a list with a label for each row.
+        rows: How many rows went, or the rows themselves, as a batch or a list of dictionaries. The run's
+            `write_dropped` keeps those, and a preview shows them.
+        values: For each row, the number that was measured, or text that names what it matched.
+        source: The file and the line that a list of rows came from. A batch knows its own.
+    """
+    if (call := _call.get()) is None:
+        return
+    if isinstance(rows, str) or not hasattr(rows, "__len__"):
+        _report("drop", str(reason), rows)
+        return
+    reasons = reason if isinstance(reason, list) else [reason] * len(rows)
+    if isinstance(rows, Mapping) or len(reasons) != len(rows):
+        raise ValueError("count_dropped() takes a list of rows, with one reason for all or one for each")
+    for label, amount in Counter(reasons).items():
+        _report("drop", label, amount)
+    if call.dropped is not None and reasons:
+        measured = [None] * len(rows) if values is None else list(values)
+        if len(measured) != len(rows):
+            raise ValueError(f"count_dropped() got {len(measured)} values for {len(rows)} rows")
+        call.dropped.append(DroppedRows(rows, reasons, measured, source))
+
+
+def observe(name: str, values: Any, *, minimum: float | None = None, maximum: float | None = None) -> None:
+    """Add numbers to one of the stage's distributions. Outside a run this does nothing.
+
+    The run's result has it as `StageStats.distributions[name]`, and the HTML report draws it as a histogram.
+
+    Args:
+        values: A number, or any iterable or array of them. None, NaN and infinities are left out.
+        minimum: The lowest value that the stage keeps, if it has such a threshold. The histogram marks it.
+        maximum: The highest value that the stage keeps.
+    """
 
 
 def report_failure(error: str, *, task: int = 0) -> None:

@@ -12,7 +12,7 @@ NAMES = {
     "curator_exec": """
         BackendError Barrier Bottleneck Branch CapacityError CompositeStage CuratorError Failure NodeInfo PathUse
         Pipeline Placement PreviewInfo ProcessingStage Resources RunInfo RunResult SpecError StageError StageStats Stream
-        UnsupportedError WorkerInfo claim_output count count_dropped revoke_output stage task_ids
+        UnsupportedError WorkerInfo claim_output count count_dropped observe revoke_output stage task_ids
     """,
     "curator_exec.backend": """
         Assignment Autoscale Backend Bundle Cluster Crash Demand Died Engine Event Finished Fixed

@@ -10,6 +10,7 @@ from typing import Any
 
 import attrs
 
+from curator_exec import count_dropped
 from curator_exec.toolkit import FatalError
 from curator_exec_stages._documents import tables, updates
 from curator_exec_stages._documents.changed import base_and_changes, with_changes
@@ -122,6 +123,25 @@ class DocumentBatch:
         """The rows whose entry in `mask` is true."""
         keep = list(itertools.compress(itertools.count(), self._one_per_row(mask, "the mask")))
         return self if len(keep) == len(self) else self._picked(keep)
+
+    def drop_rows(self, reasons: Iterable[str | None], values: Iterable[Any] | None = None) -> DocumentBatch:
+        """The rows that have no reason to go. The run counts the others, and its `write_dropped` keeps them.
+
+        Args:
+            reasons: For each row, a short label such as "too_short", or None to keep the row.
+            values: For each row, the number that was measured, or text that names what it matched.
+        """
+        reasons = self._one_per_row(reasons, "reasons")
+        if not (given := list(filter(None, reasons))):
+            return self
+        if not all(isinstance(reason, str) for reason in given):
+            raise TypeError(
+                "drop_rows() takes a reason as text, or None, for each row. For a mask, use filter()"
+            )
+        if values is not None:
+            values = itertools.compress(self._one_per_row(values, "values"), reasons)
+        count_dropped(given, self.filter(reasons), values=values)
+        return self.filter([not reason for reason in reasons])
 
     def with_column(self, field: str, values: Iterable[Any]) -> DocumentBatch:
         """A batch with this field added or replaced, one value per row.
