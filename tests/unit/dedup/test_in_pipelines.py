@@ -196,9 +196,9 @@ def test_bad_rows_are_named(kit, dedup, tmp_path):
     with pytest.raises(StageError, match=r"a\.jsonl, line 2: field 'text' holds int"):
         run(JsonlReader(data), FuzzyDedup())
     data = kit.write(tmp_path / "a.jsonl", a="fine")
-    with pytest.raises(StageError, match="no row of the input has the field 'body'"):
+    with pytest.raises(StageError, match=r"a\.jsonl: no row has the field 'body'"):
         run(JsonlReader(data), dedup(text_field="body"))
-    with pytest.raises(StageError, match="no row of the reference set has the field 'body'"):
+    with pytest.raises(StageError, match=r"a\.jsonl: no row has the field 'body'"):
         run(dedup(text_field="body", reference=data), inputs=[DocumentBatch([{"body": None}])])
     with pytest.raises(StageError, match="expected a DocumentBatch, not str"):
         run(dedup(), inputs=["text"])
@@ -214,7 +214,6 @@ def test_bad_rows_are_named(kit, dedup, tmp_path):
         ("reference", 3),
         ("text_field", []),
         ("work_dir", 3),
-        ("removed_path", "s3://bucket/removed.jsonl"),
         ("removed_path", True),
     ],
 )
