@@ -4,6 +4,7 @@ from curator_exec._identity.caches import CacheIdentity
 from curator_exec._identity.files import file_digest
 from curator_exec._identity.stage import fingerprint
 from curator_exec._identity.untracked import untracked
+from curator_exec._authoring.context import position_in_source, report_failure, run_outputs
 from curator_exec._util import checks
 from curator_exec._util.files import atomic_write
 from curator_exec._util.functions import is_async
@@ -34,6 +35,9 @@ __all__ = [
     "hidden",
     "is_async",
     "masked",
+    "position_in_source",
+    "report_failure",
+    "run_outputs",
     "scratch_folder",
     "untracked",
     "usable_cpus",

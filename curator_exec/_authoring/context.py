@@ -43,6 +43,7 @@ class RunInfo:
     Attributes:
         run_id: Different for every call of `run` or `stream`.
         stage: This stage's name in the pipeline.
+        pipeline: The pipeline's name.
         fingerprint: A digest of every stage's class and `params()`.
         work_dir: A folder for intermediate files, shared by the run's stages. It lies inside the
             checkpoint if there is one. Otherwise it is on the driver's machine and is removed afterwards.
@@ -52,6 +53,12 @@ class RunInfo:
         claimed: In `after_run`: every name that this stage passed to `claim_output`, in this run or for a
             source that the checkpoint let it skip. In `before_run`: those that the checkpoint holds.
         keeps_dropped: Whether the run keeps the rows that stages drop, for `write_dropped` or for a preview.
+        notes: The note of each claimed name that has one.
+        inputs: If a stage writes a folder: the paths that the run's readers were given.
+        sources: If a stage writes a folder: what the run is made from, each with its version if that is known.
+            These are the readers' files. Without a reader they are the inputs, or else the first stage.
+        is_last: Whether this stage's outputs go straight to the caller.
+        follows_barrier: Whether a barrier comes before this stage, so that its tasks may mix the sources.
         failures: In `after_run`: how many tasks the run skipped, in any stage.
         metrics: In `after_run`: the sum of each metric that this stage passed to `count`.
         rows_in: In `after_run`: how many rows this stage was given.
@@ -66,6 +73,12 @@ class RunInfo:
     keeps_work: bool = False
     claimed: frozenset[str] = frozenset()
     keeps_dropped: bool = False
+    notes: Mapping[str, str] = attrs.field(factory=dict, hash=False, repr=False)
+    pipeline: str = ""
+    inputs: tuple[str, ...] = ()
+    sources: Mapping[str, str] = attrs.field(factory=dict, hash=False, repr=False)
+    is_last: bool = True
+    follows_barrier: bool = False
     failures: int = 0
     metrics: Mapping[str, float] = attrs.field(factory=dict, hash=False)
     rows_in: int = 0
@@ -132,6 +145,24 @@ def task_ids() -> tuple[TaskId, ...]:
     return tuple(routes.visible(task_id, active.call.branch) for task_id in active.call.ids)
 
 
+def position_in_source() -> TaskId:
+    """The id of this call's first task, less its source's position, which shifts when inputs are added.
+
+    Outside a run it is empty.
+    """
+    if active.call is None or not active.call.ids:
+        return ()
+    return routes.visible(routes.without_source(active.call.ids[0]), active.call.branch)
+
+
+output_folders: ContextVar[tuple[str, ...]] = ContextVar("output_folders", default=())
+
+
+def run_outputs() -> tuple[str, ...]:
+    """While the driver checks and prepares a run: the resolved paths of the folders that its writers fill."""
+    return output_folders.get()
+
+
 def _report(kind: str, name: str, amount: float) -> None:
     if (call := _call.get()) is not None:
         call.reports.append((kind, str(name), amount + 0))  # A non-number fails in the caller.
@@ -191,13 +222,17 @@ def report_failure(error: str, *, task: int = 0) -> None:
         call.reports.append(("failure", "", FailedPart(call.ids[task], error)))
 
 
-def claim_output(name: str) -> None:
+def claim_output(name: str, note: str = "") -> None:
     """Record that this call wrote the file `name`. Outside a run this does nothing.
 
     Two tasks of a stage that claim one name fail the run; a repeat of one task does not. The checkpoint
     remembers claims, and `after_run` gets them all, so that a writer can remove what is stale.
+
+    Args:
+        note: Any text, such as a checksum. The hooks find it in `RunInfo.notes`. Any number of tasks may claim
+            the empty name; each different note of theirs is in `RunInfo.claimed`, after a NUL character.
     """
-    _report("claim", name, 0)
+    _report("claim", f"{name}\0{note}" if note else name, 0)
 
 
 def revoke_output(name: str) -> None:

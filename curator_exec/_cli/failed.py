@@ -2,33 +2,33 @@
 
 from __future__ import annotations
 
-import os
+import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from curator_exec._model.errors import CuratorError, SpecError
-from curator_exec._util.files import atomic_write
+from curator_exec._model.errors import CuratorError
 
 if TYPE_CHECKING:
     from curator_exec._reporting.result import Failure
+    from curator_exec.storage import Location
 
 _FORMAT = 1
+# How the pickle of the dictionary in `keep_failed` begins. It is recognized without being loaded.
+_OPENING = re.compile(rb"\x80.{1,20}\x06format.{1,8}\x08failures", re.DOTALL)
 
 
-def check_writable(path: str) -> None:
-    """Refuse before the run what would fail after it."""
-    folder = Path(path).absolute().parent
-    if os.path.isdir(path) or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise SpecError(f"keep_failed={path!r}: name a file in a folder that exists and can be written")
+def check_writable(path: str) -> Location:
+    """Refuse before the run what would fail after it, and a file that is not an earlier one of these."""
+    from curator_exec._planning.paths import side_file
+
+    return side_file(path, "keep_failed", lambda opening: bool(_OPENING.match(opening)), private=True)
 
 
 def keep_failed(failures: Sequence[Failure], path: str) -> None:
     """Replace the file with this run's failures, also if there are none."""
     from curator_exec._worker.codec import dumps
 
-    with atomic_write(path) as file:
-        file.write(dumps({"format": _FORMAT, "failures": [_record(failure) for failure in failures]}))
+    check_writable(path).write(dumps({"format": _FORMAT, "failures": list(map(_record, failures))}))
 
 
 def _record(failure: Failure) -> dict[str, Any]:

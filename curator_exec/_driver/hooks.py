@@ -17,6 +17,7 @@ from curator_exec._driver.options import RunOptions
 from curator_exec._driver.stats import StatsCollector
 from curator_exec._model import routes
 from curator_exec._model.errors import CuratorError, SpecError
+from curator_exec._planning.paths import naming_outputs
 from curator_exec._spec.spec import BarrierSpec, PipelineSpec
 from curator_exec._worker.attempts import error_info
 from curator_exec._worker.calls import add_reports, rows_in
@@ -49,16 +50,16 @@ def _reporting() -> Iterator[Call]:
 def preflight(spec: PipelineSpec) -> None:
     """Let each stage refuse the run."""
     for stage in spec.stages:
-        with blamed_on(stage.name, "preflight"):
+        with blamed_on(stage.name, "preflight"), naming_outputs(spec):
             stage.stage.preflight()
 
 
 def before_run(spec: PipelineSpec, run: RunInfo, index: Index) -> None:
     """Call each stage's hook, and take what it revokes out of the checkpoint."""
     for stage in spec.stages:
-        claimed = frozenset(index.claims_of(stage.name))
-        with blamed_on(stage.name, "before_run"), _reporting() as call:
-            stage.stage.before_run(attrs.evolve(run, stage=stage.name, claimed=claimed))
+        info = _as_seen_by(stage.name, spec, run, index.claims_of(stage.name))
+        with blamed_on(stage.name, "before_run"), naming_outputs(spec), _reporting() as call:
+            stage.stage.before_run(info)
         index.revoke(stage.name, (name for kind, name, _ in call.reports if kind == "revoke"))
 
 
@@ -67,15 +68,27 @@ def after_run(spec: PipelineSpec, run: RunInfo, index: Index, stats: StatsCollec
     for stage in spec.stages:
         counts = stats.of(stage.name)
         info = attrs.evolve(
-            run,
-            stage=stage.name,
-            claimed=frozenset(index.claims_of(stage.name)),
+            _as_seen_by(stage.name, spec, run, index.claims_of(stage.name)),
             failures=stats.failures,
             metrics=dict(counts.metrics),
             rows_in=counts.rows_in,
         )
         with blamed_on(stage.name, "after_run"):
             stage.stage.after_run(info)
+
+
+def _as_seen_by(stage: str, spec: PipelineSpec, run: RunInfo, claims: Iterable[str]) -> RunInfo:
+    claimed, notes = set(), {}
+    for claim in claims:
+        name, _, note = claim.partition("\0")
+        claimed.add(name or claim)
+        if name and note:
+            notes[name] = note
+    names = [each.name for each in spec.stages]
+    branch = spec.stages[position := names.index(stage)].branch
+    is_last = all(routes.apart(branch, later.branch) for later in spec.stages[position + 1 :])
+    follows = any(isinstance(earlier, BarrierSpec) for earlier in spec.stages[:position])
+    return attrs.evolve(run, stage=stage, claimed=frozenset(claimed), notes=notes, is_last=is_last, follows_barrier=follows)
 
 
 def repeats(barrier: BarrierSpec, outputs: list[Any]) -> bool:

@@ -12,7 +12,7 @@ from curator_exec._driver.sources import SourceTracker
 from curator_exec._model.errors import SpecError, StageError
 from curator_exec._util.identity import UnstableError
 from curator_exec._worker.bundle import Bundle
-from curator_exec._worker.codec import NUMBER_BYTES, Encoded, Payload, encode, size_of
+from curator_exec._worker.codec import NUMBER_BYTES, Encoded, Payload, decode, encode, size_of
 from curator_exec._worker.ids import numbered
 from curator_exec._worker.outbox import PART_BYTES
 
@@ -64,6 +64,10 @@ class Inputs:
         if self._error and not self._items:
             raise self._error
         return self.exhausted
+
+    def first(self) -> Any:
+        """A copy of the first input, after `is_empty` has waited for it."""
+        return decode(self._items[0]) if self._items else None
 
     def take(self, most: int) -> tuple[list[Encoded], list[str]]:
         """Up to `most` inputs, with their identities. Returns early if they are large or slow to come."""

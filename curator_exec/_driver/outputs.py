@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 from curator_exec._authoring.context import TaskId
@@ -13,6 +14,7 @@ from curator_exec._driver.sources import SourceTracker
 from curator_exec._worker.codec import AS_THEY_ARE, Encoded, decode
 from curator_exec._worker.ids import Ids
 from curator_exec._worker.messages import ErrorInfo, LocalCause
+from curator_exec.storage import StagedPath
 
 Batch = tuple[Sequence[TaskId], Sequence[Any]]
 
@@ -37,6 +39,18 @@ def opened(
         else:
             kept.append(task_id)
     return ids if len(kept) == len(ids) else kept, tasks
+
+
+def once_published(batches: Generator[Batch, None, None]) -> Generator[Batch, None, None]:
+    """A run's outputs. The paths of staged files are held back until the run has moved them into place."""
+    held: list[Batch] = []
+    with contextlib.closing(batches):
+        for ids, tasks in batches:
+            if StagedPath in map(type, tasks):
+                held.append((ids, [task.final if type(task) is StagedPath else task for task in tasks]))
+            else:
+                yield ids, tasks
+    yield from held
 
 
 def in_input_order(batches: list[Batch]) -> list[Any]:

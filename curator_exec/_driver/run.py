@@ -22,8 +22,9 @@ from curator_exec._driver.index import Index
 from curator_exec._driver.inputs import InputReader, Inputs
 from curator_exec._driver.interrupts import interruptible, orderly_sigterm
 from curator_exec._driver.options import RunOptions
-from curator_exec._driver.outputs import Batch, in_input_order, opened
+from curator_exec._driver.outputs import Batch, in_input_order, once_published, opened
 from curator_exec._driver.phase import Outputs
+from curator_exec._driver.provenance import sources_of
 from curator_exec._driver.sources import SourceTracker, owned
 from curator_exec._driver.stats import StatsCollector, new_result
 from curator_exec._identity.sources import SourceKeys
@@ -80,6 +81,9 @@ class Run:
 
     def execute(self, *, streaming: bool = False) -> Generator[Batch, None, None]:
         """Yields outputs with their ids, as they finish. Closing it stops the run."""
+        return once_published(self._observed(streaming))
+
+    def _observed(self, streaming: bool) -> Generator[Batch, None, None]:
         options, self._returns_all = self._options, self._options.collect and not streaming
         observer = Observer(
             self.result, progress=options.progress, report=options.report, streaming=streaming
@@ -98,8 +102,7 @@ class Run:
     def _execute(self, stack: contextlib.ExitStack) -> Iterator[Batch]:
         spec, options = self._spec, self._options
         hooks.preflight(spec)
-        stack.enter_context(own_paths(spec, *self._paths, *self._own_paths()))
-        self._stats.observer.report_path_checked = True
+        paths = stack.enter_context(own_paths(spec, *self._paths, *self._own_paths()))
         hooks.pack(spec)
         stack.callback(self._index.close)
         if options.checkpoint_dir is not None:
@@ -112,13 +115,17 @@ class Run:
             if inputs.is_empty():
                 return
 
-        connection = Connection(self._backend, spec, options, self._stats, self._check_between_polls)
+        check = functools.partial(self._check_between_polls, paths)
+        connection = Connection(self._backend, spec, options, self._stats, check)
         stack.callback(connection.close)
         stack.enter_context(orderly_sigterm())
         connection.check()
         run = RunInfo(
             run_id=self.result.run_id,
             stage="",
+            pipeline=spec.name,
+            inputs=paths.inputs(),
+            sources=sources_of(spec, paths, self._inputs, inputs, options.key),
             fingerprint=fingerprint(spec),
             work_dir=self._checkpoint.work_dir()
             if self._checkpoint

@@ -1,54 +1,102 @@
-"""One owner per path: checks a run's paths against each other, and locks its outputs against other runs."""
+"""One owner per path: checks a run's paths against each other, and leases its outputs."""
 
 from __future__ import annotations
 
 import contextlib
-import errno
-import fcntl
 import functools
 import itertools
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import attrs
+
+from curator_exec import storage
+from curator_exec._authoring.context import output_folders
 from curator_exec._model.errors import SpecError
 from curator_exec._model.paths import PathUse
 from curator_exec._spec.spec import PipelineSpec
-from curator_exec._util.urls import masked
 
-_LOCK = ".curator-exec-lock"
-# A POSIX lock is not inherited by a forked worker, but nor does it keep this process's other runs out.
-_locked: dict[str, object] = {}
+_RECOGNIZED_BY_BYTES = 64 << 10
 
 
 class _Use(NamedTuple):
     use: PathUse
+    location: storage.Location
     real: str
     label: str
 
 
+@attrs.frozen
+class OwnedPaths:
+    """The paths of a run that has passed the checks, and its leases on them."""
+
+    _uses: Sequence[PathUse]
+    _leases: Sequence[storage.Lease]
+
+    def check(self) -> None:
+        """Raise if a lease is lost. It is cheap enough to call before each poll."""
+        for lease in self._leases:
+            lease.check()
+
+    @property
+    def has_folder(self) -> bool:
+        """Whether a stage writes a folder."""
+        return any(use.kind == "folder" for use in self._uses)
+
+    def inputs(self) -> tuple[str, ...]:
+        """The paths that the readers were given."""
+        return tuple(storage.shown(use.path) for use in self._of_readers())
+
+    def input_files(self) -> dict[str, str]:
+        """The readers' files, with their versions."""
+        return {
+            storage.shown(file): use.files[file] if isinstance(use.files, Mapping) else ""
+            for use in self._of_readers()
+            for file in use.files or ()
+        }
+
+    def _of_readers(self) -> Iterator[PathUse]:
+        return (use for use in self._uses if (use.kind, use.argument) == ("input", "path") and use.files is not None)
+
+
 @contextlib.contextmanager
-def own_paths(spec: PipelineSpec, *others: PathUse) -> Iterator[None]:
+def naming_outputs(spec: PipelineSpec) -> Iterator[None]:
+    """Makes `run_outputs` answer. It cannot use `declared_paths`, for which the readers must list their input."""
+    folders = (folder for each in spec.stages for folder in getattr(each.stage, "_output_folders", tuple)())
+    token = output_folders.set(tuple(folder.resolved() for folder in folders))
+    try:
+        yield
+    finally:
+        output_folders.reset(token)
+
+
+@contextlib.contextmanager
+def own_paths(spec: PipelineSpec, *others: PathUse) -> Iterator[OwnedPaths]:
     """Refuse a run whose paths collide, then keep other runs out of the outputs until the block ends.
 
     `others` are the run's own, such as the report. Call it after `preflight`.
     """
+    with naming_outputs(spec):
+        uses = _checked(spec, others)
     with contextlib.ExitStack() as stack:
-        for declared in _checked(spec, others):
-            if declared.use.kind in ("folder", "file") and not _is_url(declared.real):
-                stack.enter_context(_lock(declared))
+        outputs = [declared for declared in uses if declared.use.kind in ("folder", "file")]
+        leases = [lease for output in outputs if (lease := stack.enter_context(_leased(output)))]
+        for declared in uses:
             if declared.use.guard:
                 stack.enter_context(declared.use.guard())
-        yield
+        yield OwnedPaths([declared.use for declared in uses], leases)
+        for lease in leases:  # The guards publish next.
+            lease.confirm()
 
 
 def _checked(spec: PipelineSpec, others: Iterable[PathUse]) -> list[_Use]:
     named = [(use, f" of stage {s.name!r}") for s in spec.stages for use in s.stage.declared_paths()]
-    uses = [
-        _Use(use, _resolve(use.path), f"{use.argument}={_shown(use.path)!r}{owner}")
-        for use, owner in (*named, *((use, "") for use in others))
-    ]
+    uses = []
+    for use, owner in (*named, *((use, "") for use in others)):
+        location = storage.locate(use.path, use.storage_options, private=use.private, owner=use.argument + owner)
+        uses.append(_Use(use, location, location.resolved(), f"{use.argument}={storage.shown(use.path)!r}{owner}"))
     outputs = [declared for declared in uses if declared.use.kind != "input"]
     problems = [
         *(_same_path(*pair) for pair in itertools.combinations(outputs, 2)),
@@ -57,6 +105,9 @@ def _checked(spec: PipelineSpec, others: Iterable[PathUse]) -> list[_Use]:
     ]
     if any(problems):
         raise SpecError(*filter(None, problems))
+    for use in (output.use for output in outputs):
+        if use.recognize:
+            side_file(use.path, use.argument, use.recognize, use.storage_options)
     return uses
 
 
@@ -66,7 +117,7 @@ def _same_path(first: _Use, second: _Use) -> str | None:
         return None
     if kinds == {"shared", "folder"} and not _same_format(first.use, second.use):
         return None
-    return f"{first.label} and {second.label} both write to {_shown(first.real)}: give each its own path"
+    return f"{first.label} and {second.label} both write to {storage.shown(first.real)}: give each its own path"
 
 
 def _nested(outer: _Use, inner: _Use) -> str | None:
@@ -99,105 +150,73 @@ def _replaces_input(outputs: list[_Use], source: _Use) -> str | None:
     folders = {output.real: output for output in outputs if output.use.kind == "folder"}
     if not files and not folders:
         return None
-    resolve = functools.cache(_resolve)  # Many files share a folder.
-    for file in [source.use.path] if source.use.files is None else source.use.files:
-        for folder, _, name in (path.rpartition("/") for path in _names_of(file, resolve)):
+    resolve = functools.cache(lambda folder: source.location.at(folder).resolved())  # Many files share one.
+    for file in [source.location.path] if source.use.files is None else source.use.files:
+        for folder, _, name in (path.rpartition("/") for path in _names_of(os.fspath(file), resolve)):
             if output := files.get(f"{folder}/{name}"):
-                return f"{output.label} is among this run's input ({_shown(file)}): choose another path"
+                return f"{output.label} is among this run's input ({storage.shown(file)}): choose another path"
             if (output := folders.get(folder)) and name.lower().endswith(output.use.extensions):
-                return f"{output.label} holds this run's input ({_shown(file)}): write to another folder"
+                return f"{output.label} holds this run's input ({storage.shown(file)}): write to another folder"
     return None
 
 
 def _names_of(file: str, resolve: Callable[[str], str]) -> Iterator[str]:
     """Where `file` is, and what it leads to if it is a link."""
-    if _is_url(file):
-        yield _resolve(file)
-        return
     folder, name = os.path.split(file)
     yield f"{resolve(folder)}/{name}"
     if os.path.islink(file):
-        yield _resolve(file)
+        yield resolve(file)
 
 
-def _is_url(path: str) -> bool:
-    return "://" in path
+def side_file(
+    path: str | os.PathLike[str],
+    argument: str,
+    recognize: Callable[[bytes], bool],
+    options: object = None,
+    *,
+    private: bool = False,
+) -> storage.Location:
+    """Where to write a file such as a report. Raises `SpecError` if that would fail, or replace other data.
 
-
-def _shown(path: str) -> str:
-    return masked(path) if _is_url(path) else path
-
-
-def _resolve(path: str) -> str:
-    path = path.removeprefix("file://")
-    if not _is_url(path):
-        return os.path.realpath(os.path.expanduser(path))
-    scheme, _, rest = path.partition("://")
-    scheme = {"s3a": "s3", "gcs": "gs"}.get(scheme, scheme)
-    return f"{scheme}://{rest.strip('/')}"
+    Args:
+        recognize: As in `PathUse`.
+    """
+    file = storage.locate(path, options, private=private, owner=argument)
+    label = f"{argument}={storage.shown(os.fspath(path))!r}"
+    try:
+        file = file.followed()
+        if (found := file.info()) and found.is_folder:
+            raise SpecError(f"{label} is a folder: name a file")
+        if found and found.problem:
+            raise SpecError(f"{label} {found.problem}")
+        file.parent.check_writable()
+        if found and found.size and not recognize(file.read(0, min(found.size, _RECOGNIZED_BY_BYTES))):
+            raise SpecError(
+                f"{label} would replace a file that holds other data: choose another path, or remove that file"
+            )
+    except OSError as error:
+        raise SpecError(f"{label} cannot be written: {error.strerror or error}") from None
+    return file
 
 
 @contextlib.contextmanager
-def _lock(output: _Use) -> Iterator[None]:
-    """The system releases the lock however this process ends. The block leaves no file or folder of its own."""
+def _leased(output: _Use) -> Iterator[storage.Lease | None]:
+    """The block leaves no file or folder of its own."""
     if output.use.kind == "folder":
-        folder, path = output.real, f"{output.real}/{_LOCK}"
+        file = output.location / storage.FOLDER_LEASE
+    elif (found := output.location.info()) and found.problem and os.path.exists(found.path):
+        yield None  # A device or a pipe, such as /dev/stdout.
+        return
     else:
-        folder, name = os.path.split(output.real)
-        path = f"{folder}/{_LOCK}-{zlib.crc32(os.fsencode(name)):08x}"
-    busy = SpecError(f"another run is writing to {output.label}: wait for it, or choose another path")
-    if _locked.setdefault(path, busy) is not busy:
-        raise busy
-    with contextlib.ExitStack() as stack:
-        stack.callback(_locked.pop, path)
-        stack.callback(_remove_if_empty, list(_missing(folder)))
-        try:
-            descriptor = _acquire(path) if _is_regular(output) else None
-        except BlockingIOError:
-            raise busy from None
-        except OSError:  # It cannot be written, which its writer reports, or this file system has no locks.
-            descriptor = None
-        if descriptor is not None:
-            stack.callback(_release, path, descriptor)
-        yield
-
-
-def _is_regular(output: _Use) -> bool:
-    """False for a device or a pipe, as in report="/dev/stdout"."""
-    return os.path.isdir(output.real) or os.path.isfile(output.real) or not os.path.exists(output.use.path)
-
-
-def _acquire(path: str) -> int:
-    while True:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            if error.errno in (errno.EACCES, errno.EAGAIN):
-                os.close(descriptor)
-                raise BlockingIOError from None
-            _release(path, descriptor)
-            raise
-        with contextlib.suppress(FileNotFoundError):  # Its last holder may have removed it meanwhile.
-            if os.path.samestat(os.fstat(descriptor), os.stat(path)):
-                return descriptor
-        os.close(descriptor)
-
-
-def _release(path: str, descriptor: int) -> None:
-    with contextlib.suppress(OSError):
-        os.unlink(path)
-    os.close(descriptor)
-
-
-def _missing(folder: str) -> Iterator[str]:
-    while not os.path.exists(folder):
-        yield folder
-        folder = os.path.dirname(folder)
-
-
-def _remove_if_empty(folders: list[str]) -> None:
-    for folder in folders:
-        with contextlib.suppress(OSError):
-            os.rmdir(folder)
+        target = output.location.followed()
+        file = target.parent / f"{storage.FOLDER_LEASE}-{zlib.crc32(os.fsencode(target.name)):08x}"
+    missing, folder = [], file.parent
+    while folder.local and not folder.info():
+        missing.append(folder)
+        folder = folder.parent
+    try:
+        with storage.lease(file, what=output.label) as lease:
+            yield lease
+    finally:
+        for folder in missing:
+            folder.remove_if_empty()

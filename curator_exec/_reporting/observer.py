@@ -8,8 +8,8 @@ import os
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
 
+from curator_exec._model.errors import SpecError
 from curator_exec._reporting import logs
 from curator_exec._reporting.formatting import printable
 from curator_exec._reporting.gauges import Gauge, gauges
@@ -18,6 +18,7 @@ from curator_exec._reporting.terminal import Terminal
 from curator_exec._reporting.workers import LiveWorkers
 from curator_exec._util import secrets
 from curator_exec._worker.messages import Line
+from curator_exec.storage import Location
 
 _FRAME_S = 0.25
 _PUBLISH_S = 1.0
@@ -43,10 +44,8 @@ class Observer:
         report: str | os.PathLike[str] | None,
         streaming: bool = False,
     ) -> None:
-        self.report: Path | None = None
+        self.report: Location | None = None
         """Where the report will go."""
-        self.report_path_checked = False
-        """Until the driver knows that the path is no input or output, only an earlier report is replaced."""
         if report is not None:
             from curator_exec._reporting.saving import checked_path
 
@@ -119,14 +118,13 @@ class Observer:
         if self._wants_table or self._wrote_lines or result.failures:
             self._print_summary()
 
-    def _save(self, path: Path) -> None:
-        from curator_exec._reporting.saving import holds_other_data, save
+    def _save(self, path: Location) -> None:
+        from curator_exec._reporting.saving import save
 
         try:
-            if self.report_path_checked or not holds_other_data(path):
-                save(self._result, path)
-        except OSError as error:  # Raising would cost the caller the outputs, or hide the run's own error.
-            self._warn(f"the report could not be written to {path}: {error.strerror or error}")
+            save(self._result, path)
+        except (OSError, SpecError) as error:  # Raising would cost the caller the outputs, or hide the run's own error.
+            self._warn(f"the report could not be written to {path}: {getattr(error, 'strerror', None) or error}")
 
     def _print_summary(self) -> None:
         from curator_exec._reporting.table import headline, skipped_tasks, summary

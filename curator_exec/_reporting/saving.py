@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import json
 import os
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import attrs
 
+from curator_exec import storage
 from curator_exec._model.errors import SpecError
+from curator_exec._planning.paths import side_file
 from curator_exec._reporting import funnel
 from curator_exec._reporting.bottleneck import as_code, find_bottleneck
 from curator_exec._reporting.formatting import finite
 from curator_exec._reporting.records import RunRecord
-from curator_exec._util.files import atomic_write
 
 FORMAT_VERSION = 1
 _OPENINGS = (
@@ -24,48 +23,28 @@ _OPENINGS = (
 )
 
 
-def checked_path(path: str | os.PathLike[str]) -> Path:
-    """Where a report will go, or a `SpecError` if it could not be written there. Leaves nothing behind."""
+def checked_path(path: str | os.PathLike[str]) -> storage.Location:
+    """Where a report will go, or a `SpecError` if it could not or may not be written there."""
     given = os.fspath(path)
-    if "://" in given:
-        raise SpecError(f"report={given!r}: use a path on this machine")
     if os.path.splitext(given)[1].lower() not in (".json", ".html", ".htm"):
-        raise SpecError(f"report={given!r}: use a file name that ends in .json or .html")
-    try:
-        target = Path(given).expanduser().absolute()
-        if target.is_dir():
-            raise SpecError(f"report={given!r} is a folder: name a file")
-        folder = next(parent for parent in target.resolve().parents if parent.exists())
-        if not folder.is_dir():
-            raise SpecError(f"report={given!r}: {folder} is not a folder")
-        tempfile.TemporaryFile(dir=folder).close()
-    except (OSError, ValueError, RuntimeError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise SpecError(f"report={given!r} cannot be written: {cause}") from None
-    return target
+        raise SpecError(f"report={storage.shown(given)!r}: use a file name that ends in .json or .html")
+    _target(given)
+    return storage.locate(given)
 
 
-def save(result: RunRecord, path: Path) -> None:
+def save(result: RunRecord, file: storage.Location) -> None:
     """Write the report whole, or leave the file as it was."""
-    if path.suffix.lower() == ".json":
+    if file.name.lower().endswith(".json"):
         text = json.dumps(_document(result), indent=1, allow_nan=False) + "\n"
     else:
         from curator_exec._reporting.page import render
 
         text = render(result)
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(path) as file:
-        file.write(text.encode())
+    _target(file.path).write(text.encode())
 
 
-def holds_other_data(path: Path) -> bool:
-    """Whether there is a file at `path` that is not an earlier report."""
-    try:
-        with open(path, "rb") as file:
-            return bool(opening := file.read(200)) and not opening.startswith(_OPENINGS)
-    except FileNotFoundError:
-        return False
+def _target(path: str) -> storage.Location:
+    return side_file(path, "report", lambda opening: opening.startswith(_OPENINGS))
 
 
 def _document(result: RunRecord) -> dict[str, Any]:

@@ -5,11 +5,12 @@ with storage.lease(folder / ".lock"):
     (folder / "words.txt").write(b"ferry")
 """
 
-from curator_exec.storage._lease import Lease, held_lease, lease, temporary
+from curator_exec.storage._lease import FOLDER_LEASE, Lease, held_lease, lease, temporary
 from curator_exec.storage._locate import locate
 from curator_exec.storage._location import REQUEST_BYTES, Entry, Location, StagedPath, shown
 
 __all__ = [
+    "FOLDER_LEASE",
     "REQUEST_BYTES",
     "Entry",
     "Lease",

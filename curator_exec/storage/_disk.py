@@ -95,9 +95,9 @@ class OnDisk(Location):
             check()
 
     @contextlib.contextmanager
-    def publish(self, *, sync: bool = False, exclusive: bool = False) -> Iterator[IO[bytes]]:
+    def publish(self, *, sync: bool = False, exclusive: bool = False, scratch: Location | None = None) -> Iterator[IO[bytes]]:
         self.parent.make_folder()
-        partial = self.parent / f".curator-exec-{os.urandom(8).hex()}.partial"
+        partial = OnDisk(f"{(scratch or self.parent).path}/.curator-exec-{os.urandom(8).hex()}.partial")
         mode = 0o600 if self.private_root else 0o666
         try:
             with open(partial.path, "wb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
@@ -123,7 +123,7 @@ class OnDisk(Location):
         if self.private_root:
             return
         with contextlib.suppress(FileNotFoundError, PermissionError):  # Some mounts have no modes.
-            status = os.stat(self.path)
+            status = os.stat(self._mode_from or self.path)
             os.chmod(successor.path, stat.S_IMODE(status.st_mode))
             os.chown(successor.path, -1, status.st_gid)
 

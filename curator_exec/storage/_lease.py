@@ -20,6 +20,9 @@ import attrs
 from curator_exec._model.errors import BackendError, SpecError
 from curator_exec.storage._location import Location
 
+FOLDER_LEASE = ".curator-exec-lock"
+"""The name of the lease that a run holds on each of its output folders."""
+
 _FORMAT = 2
 _LASTS_S = 60.0
 _RENEWED_EVERY_S = 5.0

@@ -50,13 +50,17 @@ class Entry(NamedTuple):
 
 
 class StagedPath(str):
-    """The path of a written file that waits to be published. It will move to `final` if the run succeeds."""
+    """The path of a written file that waits to be published. It will move to `final` if the run succeeds.
+
+    Later stages can open it as it is. The run's caller gets `final` instead, once the file is there.
+    """
 
     final: str
+    num_rows: int
 
-    def __new__(cls, path: str, final: str = "") -> Self:
+    def __new__(cls, path: str, final: str = "", num_rows: int = 1) -> Self:
         staged = super().__new__(cls, path)
-        staged.final = final
+        staged.final, staged.num_rows = final, num_rows
         return staged
 
 
@@ -74,6 +78,7 @@ class Location(abc.ABC):
     path: str
     options: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
     private_root: str | None = None
+    _mode_from: str | None = attrs.field(default=None, alias="_mode_from", eq=False)
 
     def __str__(self) -> str:
         return shown(self.path)
@@ -113,6 +118,10 @@ class Location(abc.ABC):
     @abc.abstractmethod
     def resolved(self) -> str:
         """Text that is equal for all the ways of naming this place. Links are followed."""
+
+    def followed(self) -> Location:
+        """Where a link leads, so that a write there leaves the link in place."""
+        return self.at(self.resolved()) if self.local else self
 
     @abc.abstractmethod
     def info(self) -> Entry | None:
@@ -165,7 +174,9 @@ class Location(abc.ABC):
         """
 
     @abc.abstractmethod
-    def publish(self, *, sync: bool = False, exclusive: bool = False) -> AbstractContextManager[IO[bytes]]:
+    def publish(
+        self, *, sync: bool = False, exclusive: bool = False, scratch: Location | None = None
+    ) -> AbstractContextManager[IO[bytes]]:
         """A file that appears here, whole, when the block ends without an exception. Folders are made.
 
         A file that it replaces passes its mode on, unless the location is private.
@@ -174,12 +185,20 @@ class Location(abc.ABC):
             sync: Wait until the file would survive a power cut.
             exclusive: Raise `FileExistsError` rather than replace a file. Of several writers one wins, on a
                 disk with hard links and in a store with conditional writes.
+            scratch: A folder on the same disk for the unfinished file, which a kill leaves behind. It must
+                exist. By default, the file's own.
         """
 
-    def write(self, data: bytes, *, sync: bool = False, exclusive: bool = False) -> None:
+    def write(
+        self, data: bytes, *, sync: bool = False, exclusive: bool = False, scratch: Location | None = None
+    ) -> None:
         """`publish` these bytes."""
-        with self.publish(sync=sync, exclusive=exclusive) as file:
+        with self.publish(sync=sync, exclusive=exclusive, scratch=scratch) as file:
             file.write(data)
+
+    def in_place_of(self, other: Location) -> Self:
+        """This location, for a file that will be moved to `other`. It gets that file's mode from the start."""
+        return attrs.evolve(self, _mode_from=other.path)
 
     @abc.abstractmethod
     def move_to(self, target: Location, *, exclusive: bool = False) -> None:

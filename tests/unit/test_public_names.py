@@ -28,7 +28,7 @@ NAMES = {
         AsyncResult IMapIterator Pool register_joblib
     """,
     "curator_exec.storage": """
-        Entry Lease Location REQUEST_BYTES StagedPath held_lease lease locate shown temporary
+        Entry FOLDER_LEASE Lease Location REQUEST_BYTES StagedPath held_lease lease locate shown temporary
     """,
     "curator_exec.testing": """
         ClusterConformance Conformance

@@ -13,7 +13,7 @@ from curator_exec.toolkit import checks
 from curator_exec_stages._audio.recording import Recording, Span, SpeakerTurn, expect_recording
 from curator_exec_stages._base.options import refuse
 from curator_exec_stages._base.output_folder import OutputFolder
-from curator_exec_stages._base.storage import PathLike, open_file
+from curator_exec_stages._base.storage import PathLike
 from curator_exec_stages._extras import require
 
 _VERSION = 1
@@ -77,14 +77,13 @@ class DiarizationScorer(ProcessingStage[Recording, Recording]):
             )
             for system, output in zip(_SYSTEMS, outputs, strict=True):
                 record[system] = self._score(task.reference, output, spans)
-        self._write(self._folder.path_for(task.name, _EXTENSION), record)
+        self._folder.write(self._folder.name_for(task.name, _EXTENSION), _encoded(record))
         return task
 
     def after_run(self, run: RunInfo) -> None:
         records = []
-        for path in self._folder.settle(run):
-            with open_file(path) as file:
-                records.append(json.load(file))
+        for path in self._folder.settle(run).values():
+            records.append(json.loads(path.read()))
             if records[-1].pop("version", None) != _VERSION:
                 raise ValueError(f"{path} is not in format version {_VERSION}: use a new checkpoint_dir")
         records.sort(key=lambda record: record["name"])
@@ -100,7 +99,7 @@ class DiarizationScorer(ProcessingStage[Recording, Recording]):
             "no_reference": [record["name"] for record in records if "diarizer" not in record],
             "failures": run.failures,
         }
-        self._write(self._folder.path_for("summary", ".json"), summary)
+        self._folder.put("summary.json", _encoded(summary))
         self._folder.seal()
 
     def _score(
@@ -115,9 +114,9 @@ class DiarizationScorer(ProcessingStage[Recording, Recording]):
         parts = metric.compute_components(_annotation(reference), _annotation(output), uem=uem)
         return _with_rate({ours: float(parts[theirs]) for ours, theirs in _COMPONENTS.items()})
 
-    def _write(self, path: str, record: Mapping[str, Any]) -> None:
-        with self._folder.create(path) as file:
-            file.write(json.dumps({"version": _VERSION, **record}, indent=1).encode() + b"\n")
+
+def _encoded(record: Mapping[str, Any]) -> bytes:
+    return json.dumps({"version": _VERSION, **record}, indent=1).encode() + b"\n"
 
 
 def _speakers(turns: Iterable[SpeakerTurn]) -> int:

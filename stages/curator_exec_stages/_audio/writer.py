@@ -12,7 +12,8 @@ class RttmWriter(FileWriter[Recording]):
 
     Args:
         path: The folder to write to.
-        mode: What to do with earlier output: "overwrite" it, "append" to it, or stop with an "error".
+        mode: For output that is already there: "update" (replace only the pipeline's own), "overwrite", "append"
+            or "error".
         storage_options: Passed to fsspec for a URL.
     """
 
@@ -20,7 +21,5 @@ class RttmWriter(FileWriter[Recording]):
 
     def process(self, task: Recording) -> str:
         turns = expect_recording(task).diarized()
-        path = self._folder.path_for(task.name, ".rttm")
-        with self._folder.create(path) as file:
-            file.write(format_rttm(task.file_id, turns).encode(errors="backslashreplace"))
-        return path
+        data = format_rttm(task.file_id, turns).encode(errors="backslashreplace")
+        return self._folder.write(self._folder.name_for(task.name, ".rttm"), data)

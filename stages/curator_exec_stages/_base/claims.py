@@ -1,64 +1,63 @@
-"""How a written file is claimed, so that a checkpoint can tell later whether it is still that file."""
+"""How a written file is claimed, so that the driver publishes that very file, and a checkpoint can vouch for it."""
 
 from __future__ import annotations
 
-import re
-from typing import NamedTuple
+import zlib
 
-from curator_exec import (
-    RunInfo,
-    claim_output,
-)
-from curator_exec_stages._base import folder_files
-from curator_exec_stages._base.folder_files import Entry
-from curator_exec_stages._base.storage import (
-    Options,
-    open_file,
-)
+from curator_exec import RunInfo, claim_output, storage
+from curator_exec.storage import Entry, Location
+from curator_exec_stages._base.manifest import Written
+from curator_exec_stages._base.storage import digest
 
-# Each file is claimed twice: by its path, and as PATH/SERIAL or PATH/SERIAL:STAMP, which says which version.
-_VERSION_CLAIM = re.compile(r"(.+)/(\d+)(?::([^/]+))?")
+_FORMAT = "file-v1"
 
 
-class Claim(NamedTuple):
-    """The serial of the run that wrote a file and, if that run had a checkpoint, the file's stamp."""
-
-    serial: int
-    stamp: str | None
+def claim(path: str, written: Written) -> None:
+    """In a worker: claim the file that will be published at `path`."""
+    claim_output(path, ":".join(map(str, (_FORMAT, *written))))
 
 
-def claim(path: str, serial: int, stamp: str | None) -> None:
-    """In a worker: claim a file that has just been written."""
-    claim_output(path)
-    claim_output(f"{path}/{serial}:{stamp}" if stamp else f"{path}/{serial}")
+def stamped(written: Written, file: Location, data: bytes) -> Written:
+    """`written` with what a resumed run needs to tell whether `file` still holds `data`."""
+    found = file.info()
+    return written._replace(checksum=f"{zlib.crc32(data):08x}", version=digest(found.version) if found else "")
 
 
-def claims_in(folder: str, run: RunInfo) -> dict[str, Claim]:
-    """The files in `folder` and its partitions that the stage has claimed, by relative path."""
-    prefix = f"{folder}/"
-    found = (_VERSION_CLAIM.fullmatch(c, len(prefix)) for c in run.claimed if c.startswith(prefix))
-    return {
-        match[1]: Claim(int(match[2]), match[3])
-        for match in found
-        # One stage may also have a writer in a subfolder.
-        if match and prefix + match[1] in run.claimed and all("=" in p for p in match[1].split("/")[:-1])
-    }
+def claims_in(folder: Location, run: RunInfo) -> tuple[dict[str, Written], list[str]]:
+    """The stage's files in `folder`, by relative path, and the paths of those in folders that it writes no more."""
+    files = {}
+    for path, note in run.notes.items():
+        if note.startswith(f"{_FORMAT}:"):
+            _, file_id, size, *rest = note.split(":")
+            files[path] = Written(file_id, int(size), *rest)
+    if len(run.claimed) > len(files):
+        from curator_exec_stages._base import old_manifests
+
+        files = dict(old_manifests.claims(run.claimed, folder)) | files
+    here, elsewhere = {}, []
+    for path, written in files.items():
+        name = path.removeprefix(f"{folder.path}/")
+        if name != path and all("=" in part for part in name.split("/")[:-1]):
+            here[name] = written
+        elif not _is_being_written(folder.at(path).parent):  # One stage may have several writers.
+            elsewhere.append(path)
+    return here, elsewhere
 
 
-def stamp_of(path: str, checksum: str, options: Options) -> str:
-    """A file's stamp, "SIZE:CRC32:VERSION"."""
-    entry = folder_files.entry(path, options)
-    return f"{entry.size}:{checksum}:{entry.version}"
-
-
-def is_intact(path: str, entry: Entry | None, stamp: str | None, options: Options) -> bool:
-    """Whether the file, which is listed as `entry`, is there and still matches its stamp."""
-    if entry is None or stamp is None:
-        return entry is not None
-    size, checksum, version = [*stamp.split(":"), "", ""][:3]
-    if int(size) != entry.size:
-        return False
-    if not checksum or (version and version == entry.version):
+def _is_being_written(folder: Location) -> bool:
+    if storage.held_lease(folder / storage.FOLDER_LEASE):
         return True
-    with open_file(path, options) as file:  # It may only have been copied.
-        return folder_files.checksum(file) == checksum
+    return "=" in folder.name and _is_being_written(folder.parent)
+
+
+def is_intact(file: Location, entry: Entry, written: Written) -> bool:
+    """Whether the file, which is listed as `entry`, still holds what was written."""
+    if written.size not in (entry.size, -1):  # Release 0.1 recorded no size.
+        return False
+    if not written.checksum or (entry.version and written.version == digest(entry.version)):
+        return True
+    checksum = 0
+    with file.open() as opened:  # It may only have been copied.
+        while block := opened.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return f"{checksum:08x}" == written.checksum

@@ -1,23 +1,42 @@
-"""An output folder's record of the files that a writer put there."""
+"""An output folder's record of the files that a writer put there.
+
+Saving a manifest is the one step that publishes a run's output. It lists the moves and removals that are still to
+be made, so whoever comes next can complete a swap that a kill cut short.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import json
-import re
-import time
-from typing import Any
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import attrs
 
-from curator_exec import SpecError
-from curator_exec_stages._base import folder_files
-from curator_exec_stages._base.storage import Options, atomic_write, shown
+from curator_exec import SpecError, storage
+from curator_exec.storage import Location
 
 MANIFEST = ".curator-exec.json"
-# Holds unfinished files, files that were set aside, and a marker for each file begun since the last save.
 WORK = ".curator-exec-work"
-_MARKER = re.compile(r"(.+)\.(\d+)\.begun")
-_VERSION = 2
+_VERSION = 3
+
+
+class Written(NamedTuple):
+    """One write of a file. Only a run with a checkpoint records more than the first two fields.
+
+    Attributes:
+        id: Different for each attempt. It stays the same when the driver widens the file's schema.
+        version: A digest of the file's modification time or ETag. While that is the same, it is not read again.
+        checkpoint: The checkpoint that may have this file written again.
+        origins: Digests of the input files that its rows came from, separated by spaces. Empty if unknown.
+    """
+
+    id: str
+    size: int
+    checksum: str = ""
+    version: str = ""
+    checkpoint: str = ""
+    origins: str = ""
 
 
 @attrs.define(kw_only=True)
@@ -25,77 +44,138 @@ class Manifest:
     """The state of an output folder. Files are named by their paths below it.
 
     Attributes:
-        complete: Whether the last run finished.
-        inputs: The paths that the last run's readers were given.
-        files: The size of each file that we wrote; None while a run may still change it.
-        kept: The files of earlier runs that an appending run leaves alone.
-        generation: How many runs have appended.
-        serial: A number that grows with each run that begins to write here.
-        written_in: For each file, the serial of the last run that began to write it.
-        stamps: For the files of a checkpointed run, "SIZE:CRC32:VERSION". Format 1 knew only "SIZE".
-        previous: While a run is under way: the finished output that comes back if it fails.
-        undone: The failed run whose files made way for this output again. It may yet be resumed.
+        finished: Whether `files` are a finished run's. If not, the work folder may name more of them.
+        pipeline: The name of the pipeline that wrote last. None in formats 1 and 2.
+        checkpoint: The id of its checkpoint, if it had one.
+        written_at: The folder's own path at the time.
+        inputs: The paths that its readers were given.
+        sources: What the files were made from, as in `RunInfo.sources`, for each checkpoint that wrote some.
+        dropped: Whether the rows are those that a stage dropped. None in formats 1 and 2.
+        generation: How many runs have appended to earlier files.
+        partition_types: The Arrow type of each field that is only in the names of the subfolders.
+        moves: For each file that is not in place yet, its path in the work folder.
+        removals: The size of each earlier file that is not removed yet.
     """
 
-    complete: bool = True
+    finished: bool = False
     run_id: str = ""
     stage: str = ""
-    fingerprint: str = ""
-    work_dir: str = ""
-    generation: int = 0
-    serial: int = 0
+    pipeline: str | None = None
+    checkpoint: str = ""
+    written_at: str = ""
     inputs: list[str] = attrs.field(factory=list)
-    kept: list[str] = attrs.field(factory=list)
-    files: dict[str, int | None] = attrs.field(factory=dict)
-    written_in: dict[str, int] = attrs.field(factory=dict)
-    stamps: dict[str, str] = attrs.field(factory=dict)
-    previous: Manifest | None = None
-    undone: Manifest | None = None
+    sources: dict[str, Mapping[str, str]] = attrs.field(factory=dict)
+    dropped: bool | None = None
+    generation: int = 0
+    partition_types: dict[str, str] = attrs.field(factory=dict)
+    files: dict[str, Written] = attrs.field(factory=dict)
+    moves: dict[str, str] = attrs.field(factory=dict)
+    removals: dict[str, int] = attrs.field(factory=dict)
 
-    def save(self, folder: str, options: Options) -> None:
+    def save(self, folder: Location) -> None:
         """Replace the folder's manifest."""
-        with atomic_write(f"{folder}/{MANIFEST}", options, scratch=f"{folder}/{WORK}") as file:
-            file.write(json.dumps({"version": _VERSION, **attrs.asdict(self)}).encode())
+        content = json.dumps({"version": _VERSION, **attrs.asdict(self, recurse=False)})
+        (folder / MANIFEST).write(content.encode(), sync=True)
 
-    def next_serial(self) -> int:
-        """A serial for the next run. It follows the clock, so a folder that is made anew repeats none."""
-        return max(self.serial + 1, time.time_ns() // 1000)
+    def complete_swap(self, folder: Location, lease: storage.Lease | None) -> None:
+        """Make the moves and removals of this saved manifest. It may be cut short at any point, and repeated."""
+
+        def move(name: str) -> None:
+            if lease:
+                lease.check()
+            try:
+                (folder / WORK / self.moves[name]).move_to(folder / name)
+            except FileNotFoundError:  # It has been moved already, unless the work folder was deleted.
+                found = (folder / name).info()
+                self.finished &= bool(found and found.size == self.files[name].size)
+
+        def remove(name: str) -> None:
+            if lease:
+                lease.check()
+            if (found := (folder / name).info()) and found.size == self.removals[name]:
+                (folder / name).remove()
+
+        if self.moves or self.removals:
+            folder.map(move, self.moves)
+            folder.map(remove, self.removals)
+            remove_empty_partitions(folder, self.removals)
+            self.moves, self.removals = {}, {}
+            if lease:
+                lease.check()
+            self.save(folder)
 
 
-def load(folder: str, options: Options) -> Manifest:
-    """The folder's manifest, with the files that workers have begun since; an empty one if it has none."""
-    path = f"{folder}/{MANIFEST}"
+def remove_empty_partitions(folder: Location, removed: Mapping[str, object]) -> None:
+    """Remove the subfolders that held the `removed` files, and hold nothing now."""
+    for partition in {name.rpartition("/")[0] for name in removed}:
+        while partition:
+            (folder / partition).remove_if_empty()
+            partition = partition.rpartition("/")[0]
+
+
+def load(folder: Location, *, upgrade: bool = False) -> Manifest | None:
+    """The folder's manifest, if it has one.
+
+    Args:
+        upgrade: The caller holds the lease, so a folder in an older format may be rearranged.
+    """
     try:
-        manifest = _parse({**json.loads(folder_files.read(path, options))})
-    except FileNotFoundError:
-        manifest = Manifest()
-    except (TypeError, ValueError) as error:
+        fields = {**json.loads((folder / MANIFEST).read())}
+        if (version := fields.pop("version", None)) not in (1, 2, _VERSION):
+            raise ValueError(f"its format is version {version}, and this release reads up to version {_VERSION}")
+        if "files" not in fields:
+            raise ValueError(f"its format is version {version}, but it lists no files")
+        if version == _VERSION:
+            return Manifest(**fields | {"files": {name: Written(*row) for name, row in fields["files"].items()}})
+        from curator_exec_stages._base import old_manifests
+
+        return old_manifests.upgraded(fields, folder) if upgrade else old_manifests.described(fields)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise SpecError(
-            f"{shown(path)} cannot be read ({error}): remove that output or use another folder"
+            f"{folder / MANIFEST} cannot be read ({error}): remove that output or use another folder"
         ) from None
-    for begun in filter(None, map(_MARKER.fullmatch, folder_files.entries(f"{folder}/{WORK}", options))):
-        name, serial = begun[1], int(begun[2])
-        if serial >= manifest.serial and not (manifest.complete and manifest.run_id):
-            manifest.files[name] = None
-            manifest.written_in[name] = max(serial, manifest.written_in.get(name, 0))
-            manifest.stamps.pop(name, None)
-    return manifest
 
 
-def _parse(fields: dict[str, Any]) -> Manifest:
-    version = fields.pop("version", None)
-    if version not in (1, _VERSION):
-        raise ValueError(f"its format is version {version}, and this release reads up to version {_VERSION}")
-    if "files" not in fields:
-        raise ValueError(f"its format is version {version}, but it lists no files")
-    for key in filter(fields.get, ("previous", "undone")):
-        fields[key] = Manifest(**fields[key])
-    manifest = Manifest(**fields)
-    if version == 1:
-        manifest.stamps = {name: str(size) for name, size in manifest.files.items() if size is not None}
-    return manifest
+@attrs.frozen(kw_only=True)
+class Published:
+    """What a reader needs to know about a writer's folder. Most attributes are those of `Manifest`.
+
+    Attributes:
+        finished: Whether the folder holds a finished run's files, whole. A later run that failed, or that is
+            still at work, does not change that.
+        completed_swap: Whether files have just been moved, so that an earlier listing is out of date.
+    """
+
+    finished: bool
+    files: frozenset[str]
+    dropped: bool | None
+    inputs: tuple[str, ...]
+    written_at: str
+    run_id: str
+    stage: str
+    partition_types: Mapping[str, str]
+    completed_swap: bool
 
 
-def mark(folder: str, name: str, serial: int, options: Options) -> None:
-    """Record that `name` is ours before it exists, so that it is known even after a crash."""
-    folder_files.touch(f"{folder}/{WORK}/{name}.{serial}.begun", options)
+def published(folder: Location) -> Published | None:
+    """What a writer has published in `folder`, or None if it is no writer's. Completes a swap that was cut short."""
+    if (found := load(folder)) is None:
+        return None
+    if was_swapping := bool(found.moves or found.removals):
+        # If its run is still at it, or if this user may not write here, the folder is not finished.
+        with contextlib.suppress(SpecError, OSError), storage.lease(folder / storage.FOLDER_LEASE) as lease:
+            found = load(folder) or found
+            found.complete_swap(folder, lease)
+    return Published(
+        finished=found.finished and not (found.moves or found.removals),
+        files=frozenset(found.files),
+        dropped=found.dropped,
+        inputs=tuple(found.inputs),
+        written_at=found.written_at,
+        run_id=found.run_id,
+        stage=found.stage,
+        partition_types=found.partition_types,
+        completed_swap=was_swapping and not (found.moves or found.removals),
+    )

@@ -1,58 +1,84 @@
-"""A folder of atomically written files, and what happens to its earlier output."""
+"""A folder that one stage writes files into. They are published together, when the run has succeeded."""
 
 from __future__ import annotations
 
 import contextlib
+import copy
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from typing import IO, Literal, get_args
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any, Self, get_args
 
 import attrs
 
-from curator_exec import (
-    PathUse,
-    RunInfo,
-    SpecError,
-    revoke_output,
-)
-from curator_exec.toolkit import checks
-from curator_exec_stages._base import folder_files, manifest
-from curator_exec_stages._base.claims import claim, claims_in, is_intact, stamp_of
-from curator_exec_stages._base.conflicts import refuse_conflicts
-from curator_exec_stages._base.folder_files import Entry
-from curator_exec_stages._base.listing import inputs_of, some
-from curator_exec_stages._base.manifest import Manifest
+from curator_exec import CuratorError, PathUse, RunInfo, SpecError, storage
+from curator_exec.storage import Location, StagedPath
+from curator_exec.toolkit import FatalError, checks
+from curator_exec_stages._base import claims
+from curator_exec_stages._base.conflicts import Mode
+from curator_exec_stages._base.manifest import Written
 from curator_exec_stages._base.options import refuse
-from curator_exec_stages._base.rollback import Rollback
-from curator_exec_stages._base.storage import (
-    Options,
-    PathLike,
-    absolute,
-    atomic_write,
-    checked_options,
-    file_stem,
-    is_url,
-    shown,
-)
+from curator_exec_stages._base.publication import Publication, in_the_way_message
+from curator_exec_stages._base.storage import Options, PathLike, digest, file_stem
+from curator_exec_stages._base.work_folder import WorkFolder
 
-Mode = Literal["overwrite", "append", "error"]
+__all__ = ["Mode", "OutputFolder", "WrittenFile"]
+
+_MOST_ORIGINS = 1000
+
+
+class WrittenFile(str):
+    """A file's path. It carries `num_rows`, so that a report counts the rows that a writer put out."""
+
+    num_rows: int
+
+    def __new__(cls, path: str, num_rows: int = 0) -> WrittenFile:
+        written = super().__new__(cls, path)
+        written.num_rows = num_rows
+        return written
+
+
+class FolderClosedError(FatalError, OSError):
+    """A worker may not write to the output folder, and no retry would change that."""
+
+
+@attrs.frozen(kw_only=True)
+class _Terms:
+    """What the workers are told about their run. Most attributes are those of `Publication`.
+
+    Attributes:
+        keeps_names: Whether a later stage gets the paths, so that a staged file keeps its name and extension.
+    """
+
+    run_id: str
+    checkpoint: str
+    in_place: bool
+    generation: int
+    foreign: frozenset[str]
+    keeps_names: bool
 
 
 @attrs.define
-class _Guard:
-    """Whether the core will say how the run ended, and the run once it has begun to write."""
+class _Driver:
+    """What stays on the driver. A stage's copies share it.
 
-    held: bool = False
-    run: RunInfo | None = None
+    Attributes:
+        is_guarded: Whether the core will say how the run ended.
+    """
+
+    is_guarded: bool = False
+    publication: Publication | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Driver, ()
 
 
 class OutputFolder:
-    """A folder that one stage writes files into. The stage passes on its four driver hooks.
+    """The stage that owns one passes on `preflight`, `declared_paths`, `before_run` and `after_run`.
 
     Only files that the folder's manifest lists, at the size it records, are ever replaced or removed.
 
     Args:
-        mode: What to do with earlier output: replace it, add to it, or refuse to run.
+        mode: What to do with earlier output. See `FileWriter`.
         extensions: The endings of the files written. Other people's files with these get a warning.
         owner: The stage's class, for errors.
     """
@@ -61,248 +87,147 @@ class OutputFolder:
         self,
         path: PathLike,
         *,
-        mode: Mode = "overwrite",
+        mode: Mode = "update",
         extensions: tuple[str, ...] = (),
         storage_options: Options = None,
         owner: str = "writer",
     ) -> None:
         refuse(owner, {"mode": mode}, mode=checks.one_of(*get_args(Mode)))
-        self.path = absolute(path, owner)
+        self.location = storage.locate(path, storage_options, owner=owner)
+        self.path = self.location.path
         self.mode = mode
-        self.options = checked_options(storage_options, owner)
         self._extensions = extensions
-        self._rollback = Rollback(self.path, self.options)
-        self._guard = _Guard()  # Shared with the run's copy.
-        self._foreign: frozenset[str] = frozenset()
-        self._previous: dict[str, int] = {}  # The files of the previous output that are still in place.
-        self._stamps: dict[str, str] = {}
-        self._generation = 0
-        self._serial = 0
-        self._checkpointed = False
+        self.holds_dropped_rows = False
+        self._driver = _Driver()
+        self._terms: _Terms | None = None
+
+    def for_dropped_rows(self) -> Self:
+        """A copy for rows that a stage drops. They may not be redacted yet, so they are private."""
+        folder = copy.copy(self)
+        folder.location = storage.locate(self.path, self.location.options, private=True)
+        folder.holds_dropped_rows, folder._driver = True, _Driver()
+        return folder
 
     def preflight(self) -> None:
         """Refuse a path that cannot be a folder."""
-        nearest = self.path
-        while not is_url(nearest) and not os.path.exists(nearest):
-            nearest = os.path.dirname(nearest)
-        if folder_files.exists(nearest, self.options):
-            raise SpecError(f"{shown(nearest)} is a file, but output goes into a folder: choose another path")
-        if not is_url(nearest) and not os.access(nearest, os.W_OK):
-            raise SpecError(f"cannot write to {shown(self.path)}: {nearest} is not writable")
+        try:
+            self.location.check_writable()
+        except OSError as error:
+            raise SpecError(f"cannot write to {self.location}: {error}") from None
 
     def declared_paths(self) -> Iterable[PathUse]:
-        """The folder, with a guard that puts the previous output back if the run fails."""
-        return [PathUse(self.path, "folder", extensions=self._extensions, guard=self._guarded)]
+        """The folder, with a guard that publishes the files if the run succeeds."""
+        yield PathUse(
+            self.path,
+            "folder",
+            extensions=self._extensions,
+            storage_options=self.location.options,
+            private=self.holds_dropped_rows,
+            guard=self._guarded,
+        )
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            if is_url(self.path):
-                from curator_exec_stages._base.lease import lease
-
-                stack.enter_context(lease(self.path, self.options))
-            guard = self._guard
-            guard.held, guard.run = True, None
-            stack.callback(setattr, guard, "held", False)
-            try:
-                yield
-            except GeneratorExit:  # The caller closed a stream, and may hold the paths of its files.
-                raise
-            except BaseException as failure:
-                self._undo(failure)
-                raise
-            if guard.run:
-                self._rollback.commit()
-
-    def _undo(self, failure: BaseException) -> None:
-        run = self._guard.run
+        self._driver.is_guarded = True
         try:
-            if run and manifest.load(self.path, self.options).run_id == run.run_id:
-                self._rollback.roll_back(resumable=run.checkpointed)
-        except Exception as error:  # The run's own failure is the one to raise.
-            failure.add_note(f"Earlier output is still in {shown(self.path)}/{manifest.WORK}: {error}")
+            yield
+        except BaseException:
+            with contextlib.suppress(OSError, CuratorError):  # The next run clears up instead.
+                self._end(succeeded=False)
+            raise
+        else:
+            self._end(succeeded=True)
+        finally:
+            self._driver.is_guarded = False
+
+    def _end(self, *, succeeded: bool) -> None:
+        publication, self._driver.publication = self._driver.publication, None
+        try:
+            if publication:
+                publication.end(succeeded=succeeded)
+        except OSError as error:
+            raise CuratorError(f"the output in {self.location} could not be published: {error}") from error
 
     def before_run(self, run: RunInfo) -> None:
-        """Apply the mode to what the folder holds, and have the checkpoint redo files that are damaged."""
+        """Refuse to replace what is not the run's own, and have the checkpoint redo files that are damaged."""
         try:
-            self._begin(run)
-        except OSError as error:  # An object store's errors do not say which path they are about.
-            raise SpecError(f"cannot write to {shown(self.path)}: {error}") from error
-
-    def _begin(self, run: RunInfo) -> None:
-        old, present = manifest.load(self.path, self.options), self._entries()
-        if old.previous:  # The writer may have finished, but its run was killed before it succeeded.
-            old.complete = False
-        claims = claims_in(self.path, run)
-        ours = {
-            name: old.written_in.get(name, 0)
-            for name, size in old.files.items()
-            if name in present and (size in (None, present[name].size) or name in claims)
-        }
-        self._foreign = frozenset(present.keys() - ours)
-        last = old.undone if run.resumed and old.undone and old.undone.work_dir == run.work_dir else old
-        alike = sorted(name for name in self._foreign if name.endswith(self._extensions))
-        refuse_conflicts(self.path, self.mode, run, last, ours, alike)
-        if alike:
-            _warn(
-                f"{run.stage}: {shown(self.path)} holds files that it did not write, which stay: {some(alike)}"
-            )
-
-        previous = _finished_part(old, ours, present) if old.complete else old.previous
-        kept: dict[str, int] = {}
-        self._generation = 0
-        if self.mode == "append":
-            continues = not last.complete or run.resumed
-            kept = {name: old.written_in.get(name, 0) for name in last.kept} if continues else ours
-            self._generation = last.generation + (bool(ours) and not continues)
-        # Files that no checkpoint vouches for go now, so that a killed run leaves no old rows beside new.
-        wanted = {**kept, **{name: made.serial for name, made in claims.items()}}
-        wanted = {name: serial for name, serial in wanted.items() if name not in self._foreign}
-        stamps = {name: made.stamp for name, made in claims.items() if made.stamp}
-        for known in filter(None, (old.undone, old, previous)):
-            stamps |= {n: stamp for n, stamp in known.stamps.items() if known.written_in[n] == wanted.get(n)}
-        self._serial, self._checkpointed, self._stamps = old.next_serial(), run.checkpointed, {}
-        record = Manifest(
+            begun = Publication(self.location, run, self.mode, self._extensions, dropped=self.holds_dropped_rows)
+        except OSError as error:
+            raise SpecError(f"cannot write to {self.location}: {error}") from error
+        self._driver.publication = begun
+        self._terms = _Terms(
             run_id=run.run_id,
-            stage=run.stage,
-            fingerprint=run.fingerprint,
-            work_dir=run.work_dir,
-            generation=self._generation,
-            serial=self._serial,
-            inputs=[shown(path) for listing in inputs_of(run) for path in listing.paths],
-            kept=sorted(kept),
-            stamps=stamps,
-            previous=previous,
+            checkpoint=begun.checkpoint,
+            in_place=begun.in_place,
+            generation=begun.generation,
+            foreign=begun.foreign,
+            keeps_names=not (run.is_last or self.holds_dropped_rows),
         )
-        self._guard.run = attrs.evolve(run, claimed=frozenset())
-        self._rollback.switch(record, ours, wanted, keep_all=False)
-        in_previous = previous.written_in if previous else {}
-        self._previous = {name: serial for name, serial in wanted.items() if in_previous.get(name) == serial}
-        if claims:
-            self._revoke_damaged(run, claims, stamps)
 
-    def _revoke_damaged(self, run: RunInfo, names: Iterable[str], stamps: Mapping[str, str]) -> None:
-        present, damaged = self._entries(), []
+    def name_for(self, name: str, extension: str, partition: str = "") -> str:
+        """The relative path of the file for the data called `name`, which may be any text."""
+        appended = f".append-{self._terms.generation:04d}" if self._terms and self._terms.generation else ""
+        return f"{partition}{file_stem(name)}{appended}{extension}"
 
-        def check(name: str) -> None:
-            path = f"{self.path}/{name}"
-            if name in self._foreign or not is_intact(
-                path, present.get(name), stamps.get(name), self.options
-            ):
-                damaged.append(name)
+    def write(self, name: str, data: bytes, *, rows: int = 1, origins: Callable[[], Collection[str]] = tuple) -> str:
+        """In a worker: write and claim the file that `name_for` named. Returns the path where it is now.
 
-        folder_files.for_each(self.path, check, list(names))
-        for name in damaged:
-            revoke_output(f"{self.path}/{name}")
-        if damaged:
-            _warn(
-                f"{run.stage}: finished files in {shown(self.path)} are missing or changed, and are written again: "
-                f"{some(sorted(damaged))}"
+        Args:
+            origins: Gives the input files that its rows came from, if they are known.
+        """
+        final, terms = self.location / name, self._terms
+        if terms is None:  # The stage is called directly, outside a run.
+            final.write(data)
+            return WrittenFile(final.path, rows)
+        if name in terms.foreign:
+            raise FolderClosedError(in_the_way_message(final))
+        work, written = WorkFolder(self.location), Written(os.urandom(10).hex(), len(data))
+        if not work.gate(terms.run_id).info():
+            raise FolderClosedError(
+                f"{self.location} is not open for this run. Either this node does not see the driver's folder, "
+                "and you need one that all nodes share or a URL, or the run has ended or lost its lease"
             )
+        place = final
+        if not (terms.in_place and self._write_in_place(work, name, data, written, terms)):
+            place = work.place_for(written.id, name if terms.keeps_names else "")
+            # Waiting for the disk matters only when a checkpoint will vouch for the file.
+            place.in_place_of(final).write(data, sync=bool(terms.checkpoint))
+        if terms.checkpoint:
+            known = " ".join(map(digest, inputs)) if len(inputs := origins()) <= _MOST_ORIGINS else ""
+            written = claims.stamped(written, place, data)._replace(checkpoint=terms.checkpoint, origins=known)
+        claims.claim(final.path, written)
+        return WrittenFile(final.path, rows) if place is final else StagedPath(place.path, final.path, rows)
 
-    def path_for(self, name: str, extension: str, partition: str = "") -> str:
-        """The path of the file for the data called `name`, which may be any text, in `key=value/` folders."""
-        appended = f".append-{self._generation:04d}" if self._generation else ""
-        return f"{self.path}/{partition}{file_stem(name)}{appended}{extension}"
+    def _write_in_place(self, work: WorkFolder, name: str, data: bytes, written: Written, terms: _Terms) -> bool:
+        """False if another attempt was first. Neither may replace the other: the driver knows which one counts."""
+        (marker := work.marker(name, written.id, written.size)).write(b"")
+        try:
+            (self.location / name).write(data, sync=bool(terms.checkpoint), exclusive=True, scratch=work.location)
+        except FileExistsError:
+            marker.remove()
+            return False
+        return True
 
-    @contextlib.contextmanager
-    def create(self, path: str) -> Iterator[IO[bytes]]:
-        """In a worker: write and claim the file that `path_for` named."""
-        name = path.removeprefix(f"{self.path}/")
-        if name in self._foreign:
-            raise FileExistsError(
-                f"{shown(path)} is in the way: no writer made it, or it has been edited. Move it or write elsewhere"
-            )
-        self._save_previous(name)
-        manifest.mark(self.path, name, self._serial, self.options)
-        with self._writing(name) as file:
-            yield file
-        claim(path, self._serial, self._stamps.pop(name, None))
+    def settle(self, run: RunInfo) -> dict[str, Location]:
+        """The first half of `after_run`. Returns the files that will be published, by name, where they are now."""
+        return self._publication().settle(run)
 
-    def replace(self, path: str) -> contextlib.AbstractContextManager[IO[bytes]]:
-        """Between `settle` and `seal`: write one of our files again, atomically."""
-        name = path.removeprefix(f"{self.path}/")
-        self._save_previous(name)
-        self._stamps.pop(name, None)
-        return self._writing(name)
+    def put(self, name: str, data: bytes) -> None:
+        """Between `settle` and `seal`: add a file to the output, or publish other contents for one."""
+        self._publication().put(name, data)
 
-    def _save_previous(self, name: str) -> None:
-        if name in self._previous:
-            self._rollback.set_aside(name, self._previous[name])
-
-    @contextlib.contextmanager
-    def _writing(self, name: str) -> Iterator[IO[bytes]]:
-        # Waiting for the disk and taking a checksum matter only when a checkpoint will vouch for the file.
-        path, checksum = f"{self.path}/{name}", None
-        scratch = f"{self.path}/{manifest.WORK}"
-        with atomic_write(path, self.options, scratch=scratch, sync=self._checkpointed) as file:
-            yield file
-            if self._checkpointed:
-                file.close()
-                with open(file.name, "rb") as written:
-                    checksum = folder_files.checksum(written)
-        if checksum:
-            self._stamps[name] = stamp_of(path, checksum, self.options)
-
-    def settle(self, run: RunInfo) -> list[str]:
-        """The first half of `after_run`: withdraw stale files, and return the paths of ours that remain."""
-        record, present = manifest.load(self.path, self.options), self._entries()
-        if record.run_id not in ("", run.run_id):
-            raise RuntimeError(
-                f"another run began writing to {shown(self.path)} during this one: give each its own"
-            )
-        claims = claims_in(self.path, run)
-        if missing := sorted(claims.keys() - present.keys()):
-            raise FileNotFoundError(
-                f"{shown(self.path)} lacks files that were written: {some(missing)}. Every node must see the same "
-                "folder, and nothing may remove its files during a run"
-            )
-        if replaced := sorted(n for n, made in claims.items() if made.serial != record.written_in.get(n)):
-            raise RuntimeError(
-                f"{shown(self.path)} holds files that were replaced after the checkpoint recorded them: "
-                f"{some(replaced)}. Run again to redo them"
-            )
-        if run.failures and not (claims or run.rows_in) and record.previous and self.mode != "append":
-            raise RuntimeError(
-                f"{run.failures} task(s) failed and no row got this far, so the earlier output in "
-                f"{shown(self.path)} is not replaced with nothing"
-            )
-        self._stamps = {name: made.stamp for name, made in claims.items() if made.stamp} | record.stamps
-        ours, staying = record.files.keys() & present.keys(), claims.keys() | set(record.kept)
-        stale = {name: record.written_in[name] for name in sorted(ours - staying)}
-        self._rollback.withdraw(stale, keep=lambda name: self._previous.get(name) == stale[name])
-        return [f"{self.path}/{name}" for name in sorted(ours & staying)]
-
-    def seal(self) -> None:
-        """The second half of `after_run`: record the finished output."""
-        record, present = manifest.load(self.path, self.options), self._entries()
-        record.files = {name: present[name].size for name in sorted(record.files) if name in present}
-        record.written_in = {name: record.written_in[name] for name in record.files}
-        record.stamps = {name: stamp for name, stamp in self._stamps.items() if name in record.files}
-        record.complete = True
-        record.save(self.path, self.options)
-        if not self._guard.held:
-            self._rollback.commit()
+    def seal(self, partition_types: Mapping[str, str] | None = None) -> None:
+        """The second half of `after_run`: the output is whole."""
+        self._publication().seal(partition_types or {})
+        if not self._driver.is_guarded:
+            self._end(succeeded=True)
 
     def after_run(self, run: RunInfo) -> None:
-        """Leave exactly this run's files, and those that it appended to."""
+        """Publish the files as they were written."""
         self.settle(run)
         self.seal()
 
-    def _entries(self) -> dict[str, Entry]:
-        return folder_files.entries(self.path, self.options)
-
-
-def _finished_part(old: Manifest, ours: Mapping[str, int], present: Mapping[str, Entry]) -> Manifest | None:
-    """A finished run's manifest, for those of its files that are still there."""
-    if not ours:
-        return None
-    files: dict[str, int | None] = {name: present[name].size for name in ours}
-    stamps = {name: stamp for name, stamp in old.stamps.items() if name in ours}
-    return attrs.evolve(old, files=files, written_in=dict(ours), stamps=stamps, previous=None, undone=None)
-
-
-def _warn(message: str) -> None:
-    from loguru import logger
-
-    logger.warning("{}", message)
+    def _publication(self) -> Publication:
+        if self._driver.publication is None:
+            raise RuntimeError("a stage that passes after_run on to a writer must pass on before_run too")
+        return self._driver.publication

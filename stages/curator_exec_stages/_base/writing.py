@@ -8,15 +8,20 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from curator_exec import CuratorError, RunInfo, task_ids
-from curator_exec.toolkit import checks
+from curator_exec import RunInfo
+from curator_exec.storage import Location
+from curator_exec.toolkit import checks, position_in_source
 from curator_exec_stages._base.fields import note_fields, require_fields
 from curator_exec_stages._base.options import refuse
-from curator_exec_stages._base.output import FileWriter
-from curator_exec_stages._base.output_folder import Mode
+from curator_exec_stages._base.output import FileWriter, digits, position
+from curator_exec_stages._base.output_folder import Mode, WrittenFile
 from curator_exec_stages._base.partitions import partitions
 from curator_exec_stages._base.storage import Options, PathLike
 from curator_exec_stages._documents import DocumentBatch
+from curator_exec_stages._documents.batch import rows_by_origin
+from curator_exec_stages._documents.origin import InMemory
+
+__all__ = ["DocumentWriter", "WrittenFile", "batch_name"]
 
 _NUMBERED = re.compile(r"\.batch-(\d+)$")
 _EXTENSION = checks.Rule(
@@ -31,17 +36,6 @@ _FIELDS = checks.Rule(
 )
 
 
-def _position() -> tuple[int, ...]:
-    try:
-        return task_ids()[0]
-    except CuratorError:  # Called directly, outside a pipeline.
-        return ()
-
-
-def _digits(position: tuple[int, ...]) -> list[str]:
-    return [f"{index:05d}" for index in position]
-
-
 def batch_name(batch: DocumentBatch) -> str | None:
     """The batch's name, extended to tell apart the parts into which a stage has split it.
 
@@ -50,11 +44,11 @@ def batch_name(batch: DocumentBatch) -> str | None:
     """
     if batch.name is None:
         return None
-    within = _position()[1:]
+    within = position_in_source()
     numbered = _NUMBERED.search(batch.name)
     if within in ((), (int(numbered[1]) if numbered else 0,)):  # The name tells that much already.
         return batch.name
-    return "-".join([f"{batch.name}.split", *_digits(within)])
+    return "-".join([f"{batch.name}.split", *digits(within)])
 
 
 class DocumentWriter(FileWriter[DocumentBatch]):
@@ -65,7 +59,8 @@ class DocumentWriter(FileWriter[DocumentBatch]):
 
     Args:
         path: The folder, or a URL.
-        mode: For output that is already there: "overwrite", "append" or "error".
+        mode: For output that is already there: "update" (replace only the pipeline's own), "overwrite", "append"
+            or "error".
         partition_by: A field, or several. Rows go into subfolders named after their values, as in `lang=en/`.
         storage_options: Passed to fsspec for a URL.
 
@@ -80,7 +75,7 @@ class DocumentWriter(FileWriter[DocumentBatch]):
         self,
         path: PathLike,
         *,
-        mode: Mode = "overwrite",
+        mode: Mode = "update",
         partition_by: str | Sequence[str] | None = None,
         storage_options: Options = None,
     ) -> None:
@@ -95,7 +90,7 @@ class DocumentWriter(FileWriter[DocumentBatch]):
         """The contents of the file for `batch`, which has at least one row."""
 
     def params(self) -> Mapping[str, Any]:
-        # Left out when unused, so that the checkpoints of releases without them still match.
+        # Left out when unused, as in the checkpoints that hold these as one argument of a filter.
         unused = {"extension"} | (set() if self.partition_by else {"partition_by"})
         return {name: value for name, value in super().params().items() if name not in unused}
 
@@ -119,11 +114,11 @@ class DocumentWriter(FileWriter[DocumentBatch]):
 
     def after_run(self, run: RunInfo) -> None:
         require_fields(run)
-        self._finish(self._folder.settle(run))
-        self._folder.seal()
+        self._folder.seal(self._finish(self._folder.settle(run)))
 
-    def _finish(self, paths: Sequence[str]) -> None:
-        """On the driver, once all the files are written: check or adjust them as a whole."""
+    def _finish(self, files: Mapping[str, Location]) -> Mapping[str, str]:
+        """On the driver: check or adjust the files as a whole. Returns the manifest's `partition_types`."""
+        return {}
 
     def _files(self, batch: DocumentBatch) -> dict[str, bytes]:
         """The contents of the batch's files, by extension. The first is the one whose path is returned."""
@@ -137,20 +132,19 @@ class DocumentWriter(FileWriter[DocumentBatch]):
         if (name := batch_name(batch)) is None:
             # There is only the position, and the checksum keeps shifted positions apart.
             checksum = zlib.crc32(next(iter(files.values())))
-            name = "-".join(["part", *_digits(_position()), f"{checksum:08x}"])
-        paths = [self._folder.path_for(name, extension, partition) for extension in files]
-        for path, data in zip(paths, files.values(), strict=True):
-            with self._folder.create(path) as file:
-                file.write(data)
-        return WrittenFile(paths[0], batch.num_rows)
+            name = "-".join(["part", *digits(position()), f"{checksum:08x}"])
+        paths = [
+            self._folder.write(
+                self._folder.name_for(name, extension, partition),
+                bytes(data),
+                rows=batch.num_rows,
+                origins=lambda: _origins(batch),
+            )
+            for extension, data in files.items()
+        ]
+        return paths[0]
 
 
-class WrittenFile(str):
-    """A file's path. It carries `num_rows`, so that a report counts the rows that a writer put out."""
-
-    num_rows: int
-
-    def __new__(cls, path: str, num_rows: int = 0) -> WrittenFile:
-        written = super().__new__(cls, path)
-        written.num_rows = num_rows
-        return written
+def _origins(batch: DocumentBatch) -> set[str]:
+    origins = [origin for origin, _ in rows_by_origin(batch)]
+    return set() if any(isinstance(origin, InMemory) for origin in origins) else {o.path for o in origins}

@@ -20,7 +20,8 @@ class JsonlWriter(DocumentWriter):
 
     Args:
         path: The folder, or a URL.
-        mode: For output that is already there: "overwrite", "append" or "error".
+        mode: For output that is already there: "update" (replace only the pipeline's own), "overwrite", "append"
+            or "error".
         compression: None, "gzip" or "zstd".
         partition_by: A field, or several. Rows go into subfolders named after their values, as in `lang=en/`.
         storage_options: Passed to fsspec for a URL.
@@ -32,7 +33,7 @@ class JsonlWriter(DocumentWriter):
         self,
         path: PathLike,
         *,
-        mode: Mode = "overwrite",
+        mode: Mode = "update",
         compression: str | None = None,
         partition_by: str | Sequence[str] | None = None,
         storage_options: Options = None,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -13,8 +13,8 @@ import attrs
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from curator_exec.storage import Location
 from curator_exec_stages._base.output_folder import OutputFolder
-from curator_exec_stages._base.storage import open_file
 from curator_exec_stages._documents import DocumentBatch
 from curator_exec_stages._documents.arrow import CAST_HINT
 from curator_exec_stages._documents.batch import source_of
@@ -36,25 +36,32 @@ class _File:
         own: Its schema before any widening. A later run merges these, so that a field or a type leaves the
             dataset together with the input that brought it.
         sources: For each field, the input file of its first value.
+        partitions: The type of each field that is only in the names of its folders, unless that is null.
     """
 
     path: str
     schema: Any
     own: Any
     sources: dict[str, str]
+    partitions: dict[str, str]
 
     def source(self, clash: schemas.Clash) -> str:
         return self.sources.get(clash.args[0][0], self.path)
 
 
-def encode(table: Any, batch: DocumentBatch, compression: str | None) -> bytes:
-    """The file for `table`, which holds the rows of `batch`."""
+def encode(table: Any, batch: DocumentBatch, compression: str | None, in_folders: Any) -> bytes:
+    """The file for `table`, which holds the rows of `batch` less the columns `in_folders`."""
     sources = {
         field: os.path.basename(source_of(batch, column.is_valid().index(True).as_py()))
         for field, column in zip(table.schema.names, table.columns, strict=True)
         if column.null_count < len(column)
     }
-    return _bytes(table, table.schema.metadata or {}, {"sources": sources}, compression)
+    partitions = {
+        field.name: str(getattr(field.type, "value_type", field.type))
+        for field, column in zip(in_folders.schema, in_folders.columns, strict=True)
+        if column.null_count < len(column)
+    }
+    return _bytes(table, table.schema.metadata or {}, {"sources": sources, "partitions": partitions}, compression)
 
 
 def _bytes(table: Any, metadata: dict[bytes, bytes], note: dict[str, Any], compression: str | None) -> bytes:
@@ -64,18 +71,18 @@ def _bytes(table: Any, metadata: dict[bytes, bytes], note: dict[str, Any], compr
     return bytes(sink.getvalue())
 
 
-def unify(paths: Sequence[str], folder: OutputFolder, compression: str | None) -> None:
-    """Rewrite the files whose schema is not the union of all."""
+def unify(places: Mapping[str, Location], folder: OutputFolder, compression: str | None) -> dict[str, str]:
+    """Rewrite the files whose schema is not the union of all. Returns the types of the partitions' fields."""
 
     def inspect(path: str) -> _File:
-        with open_file(path, folder.options) as file, naming(path):
+        with places[path].open() as file, naming(str(folder.location / path)):
             schema = pq.read_schema(file)
         note = json.loads((schema.metadata or {}).get(_NOTE, b"{}"))
         own = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(note["own"]))) if "own" in note else schema
-        return _File(path, schema, own, note.get("sources", {}))
+        return _File(path, schema, own, note.get("sources", {}), note.get("partitions", {}))
 
     def rewrite(old: _File) -> None:
-        with open_file(old.path, folder.options) as file, naming(old.path):
+        with places[old.path].open() as file, naming(str(folder.location / old.path)):
             table = pq.ParquetFile(file).read(use_threads=False)
         try:
             table = schemas.conform(schemas.conform(table, old.own), whole)
@@ -84,13 +91,29 @@ def unify(paths: Sequence[str], folder: OutputFolder, compression: str | None) -
             wider = (f for f in files if field in f.sources and f.own.field(field) != old.own.field(field))
             raise _clash_error(clash, old, next(wider, old)) from None
         own = base64.b64encode(old.own.remove_metadata().serialize()).decode()
-        with folder.replace(old.path) as file:
-            file.write(_bytes(table, {}, {"sources": old.sources, "own": own}, compression))
+        note = {"sources": old.sources, "partitions": old.partitions, "own": own}
+        folder.put(old.path, _bytes(table, {}, note, compression))
 
     with ThreadPoolExecutor(_THREADS) as pool:
-        files = list(pool.map(inspect, paths))
+        files = list(pool.map(inspect, places))
         whole = _union(files)
         list(pool.map(rewrite, [file for file in files if file.schema != whole]))
+    return _partition_types(files)
+
+
+def _partition_types(files: Sequence[_File]) -> dict[str, str]:
+    first: dict[str, _File] = {}
+    merged: dict[str, str] = {}
+    for file in files:
+        for field, kind in file.partitions.items():
+            other = first.setdefault(field, file)
+            if merged.setdefault(field, kind) != kind:
+                try:
+                    both = ([pa.field(field, pa.type_for_alias(alias))] for alias in (merged[field], kind))
+                    merged[field] = str(schemas.merge_fields(*both)[0].type)
+                except ValueError:
+                    raise _clash_error(schemas.Clash((field,), merged[field], kind), other, file) from None
+    return merged
 
 
 def _union(files: Sequence[_File]) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from curator_exec import storage
 from curator_exec.toolkit import checks
 from curator_exec_stages._base.options import refuse
 from curator_exec_stages._base.output_folder import Mode
@@ -26,7 +27,8 @@ class ParquetWriter(DocumentWriter):
 
     Args:
         path: The folder, or a URL.
-        mode: For output that is already there: "overwrite", "append" or "error".
+        mode: For output that is already there: "update" (replace only the pipeline's own), "overwrite", "append"
+            or "error".
         compression: A Parquet codec, or None.
         types: Casts by field or field path: "json" (any value as JSON text), "string" (likewise, but text stays as it is),
             or an Arrow type's name such as "int64".
@@ -42,7 +44,7 @@ class ParquetWriter(DocumentWriter):
         self,
         path: PathLike,
         *,
-        mode: Mode = "overwrite",
+        mode: Mode = "update",
         compression: str | None = "zstd",
         types: Mapping[str, str] | None = None,
         partition_by: str | Sequence[str] | None = None,
@@ -79,17 +81,17 @@ class ParquetWriter(DocumentWriter):
                 table, pa.schema(schemas.retyped(pa.struct(table.schema), location, kind))
             )
         # Arrow refuses a dataset whose files have a column of the same name as its folders.
-        table = table.drop_columns([field for field in self.partition_by if field in table.schema.names])
+        in_folders = table.select([field for field in self.partition_by if field in table.schema.names])
+        table = table.drop_columns(in_folders.schema.names)
         if not table.num_columns:
             table = pa.table({schemas.PLACEHOLDER.name: pa.nulls(len(batch))})
-        return parquet_dataset.encode(schemas.storable(table), batch, self.compression)
+        return parquet_dataset.encode(schemas.storable(table), batch, self.compression, in_folders)
 
-    def _finish(self, paths: Sequence[str]) -> None:
+    def _finish(self, files: Mapping[str, storage.Location]) -> Mapping[str, str]:
         from curator_exec_stages._formats import parquet_dataset
 
-        parquet_dataset.unify(
-            [p for p in paths if p.endswith(self.extension)], self._folder, self.compression
-        )
+        ours = {name: file for name, file in files.items() if name.endswith(self.extension)}
+        return parquet_dataset.unify(ours, self._folder, self.compression)
 
 
 def _are_casts(types: Any) -> bool:

@@ -6,10 +6,9 @@ import io
 import tarfile
 from collections.abc import Iterator
 
-from curator_exec import CuratorError, task_ids
-from curator_exec_stages._base.output import FileWriter
+from curator_exec.toolkit import position_in_source
+from curator_exec_stages._base.output import FileWriter, digits, position
 from curator_exec_stages._base.storage import digest
-from curator_exec_stages._base.writing import WrittenFile
 from curator_exec_stages._images.samples import ImageBatch, expect_batch
 
 
@@ -18,7 +17,8 @@ class WebDatasetWriter(FileWriter[ImageBatch]):
 
     Args:
         path: The folder, or a URL.
-        mode: For output that is already there: "overwrite", "append" or "error".
+        mode: For output that is already there: "update" (replace only the pipeline's own), "overwrite", "append"
+            or "error".
         storage_options: Passed to fsspec for a URL.
     """
 
@@ -28,26 +28,20 @@ class WebDatasetWriter(FileWriter[ImageBatch]):
         expect_batch(task, type(self).__name__)
         if not task.samples:
             return None
-        path = self._folder.path_for(_shard_name(task), ".tar")
-        with self._folder.create(path) as file, tarfile.open(fileobj=file, mode="w", encoding="utf-8") as tar:
+        with tarfile.open(fileobj=(file := io.BytesIO()), mode="w", encoding="utf-8") as tar:
             for name, content in _members(task):
                 member = tarfile.TarInfo(name)  # It has no time or owner, so equal batches give equal tars.
                 member.size = len(content)
                 tar.addfile(member, io.BytesIO(content))
-        return WrittenFile(path, task.num_rows)
+        return self._folder.write(self._folder.name_for(_shard_name(task), ".tar"), file.getvalue(), rows=task.num_rows)
 
 
 def _shard_name(batch: ImageBatch) -> str:
     """The batch's name, and its position if a stage after the reader split it."""
-    try:
-        position = task_ids()[0]
-    except CuratorError:  # Called directly, outside a pipeline.
-        position = ()
-    digits = [f"{index:05d}" for index in position]
     # A source's own position shifts when inputs are added, so it must never decide a name alone.
     if batch.name:
-        return "-".join([batch.name, *digits[1:]])
-    return "-".join(["part", *digits, digest(repr([sample.id for sample in batch]))])
+        return "-".join([batch.name, *digits(position_in_source())])
+    return "-".join(["part", *digits(position()), digest(repr([sample.id for sample in batch]))])
 
 
 def _members(batch: ImageBatch) -> Iterator[tuple[str, bytes]]:

@@ -37,7 +37,8 @@ class TokenWriter(DocumentWriter):
         tokens_field: The field that holds each row's list of ids.
         vocab_size: Below 65,500, ids take 16 bits, and otherwise 32. By default it is that of the pipeline's
             `Tokenize`; without one, ids take 32 bits.
-        mode: For output that is already there: "overwrite", "append" or "error".
+        mode: For output that is already there: "update" (replace only the pipeline's own), "overwrite", "append"
+            or "error".
         partition_by: A field, or several. Rows go into subfolders named after their values: `split=train/`.
         storage_options: Passed to fsspec for a URL.
     """
@@ -51,7 +52,7 @@ class TokenWriter(DocumentWriter):
         *,
         tokens_field: str = "tokens",
         vocab_size: int | None = None,
-        mode: Mode = "overwrite",
+        mode: Mode = "update",
         partition_by: str | Sequence[str] | None = None,
         storage_options: Options = None,
     ) -> None:
