@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from curator_exec import SpecError
 from curator_exec_stages._audio import references
 from curator_exec_stages._audio.recording import Recording, file_id
-from curator_exec_stages._base.listing import InputFile, some
+from curator_exec_stages._base.input_file import InputFile
+from curator_exec_stages._base.messages import some
 
 EXTENSIONS = (".rttm", ".uem", ".cha")
 _MOST_PROBLEMS = 20

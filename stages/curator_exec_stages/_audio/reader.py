@@ -6,17 +6,19 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from curator_exec import SpecError, count
+from curator_exec import SpecError, count, storage
 from curator_exec.toolkit import checks
 from curator_exec_stages._audio import pairing
 from curator_exec_stages._audio.recording import SAMPLE_RATE, Recording
 from curator_exec_stages._base.file_reader import FileReader, ListFiles, ReaderPart
 from curator_exec_stages._base.input_file import InputFile
-from curator_exec_stages._base.listing import Listing, Paths, absolute_paths, list_files, some
-from curator_exec_stages._base.storage import is_url, shown
+from curator_exec_stages._base.left_out import refuse_left_out
+from curator_exec_stages._base.listing import Listing, Paths, absolute_paths, list_files
+from curator_exec_stages._base.messages import some
 from curator_exec_stages._extras import require
 
 _EXTENSIONS = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".sph", ".aif", ".aiff")
+_UNREADABLE = (".aac", ".amr", ".m4a", ".mka", ".webm", ".wma")
 
 
 @attrs.frozen
@@ -51,8 +53,8 @@ class AudioReader(FileReader):
         if references is not None:
             self.references = () if references in ([], ()) else absolute_paths(references, owner)
         self.max_duration_s = max_duration_s
-        urls = [shown(path) for path in self.path + (self.references or ()) if is_url(path)]
-        problems = [f"{url} is a URL: download or mount it first" for url in urls]
+        places = map(storage.locate, self.path + (self.references or ()))
+        problems = [f"{place} is a URL: download or mount it first" for place in places if not place.local]
         if problems := problems + checks.attribute_problems(self, max_duration_s=checks.number(0)):
             raise SpecError(*(f"{owner}: {problem}" for problem in problems))
 
@@ -64,11 +66,12 @@ class AudioReader(FileReader):
 
     def _listing(self, limit: int | None = None) -> Listing:
         """The recordings, then the references. Any of those may name the first recording, so `limit` is unused."""
-        found = list_files(self.path, _EXTENSIONS, companions=pairing.EXTENSIONS)
+        found = list_files(self.path, _EXTENSIONS)
         audio = [file for file in found.files if not _is_reference(file)]
         if not audio:
             raise SpecError(f"{some(self.path)} names references only: add the recordings")
-        references = [*filter(_is_reference, found.files), *found.companions]
+        refuse_left_out(audio, found.others, _EXTENSIONS + _UNREADABLE)
+        references = list(filter(_is_reference, found.files + found.others))
         found = found.with_files(references)
         if self.references is not None:
             references = (

@@ -51,7 +51,7 @@ def _records(path: Path) -> Iterator[tuple[str, list[str]]]:
 
 def _seconds(place: str, what: str, text: str) -> float:
     if not (_SECONDS.fullmatch(text) and math.isfinite(float(text))):
-        raise ValueError(f"{place}: the {what} is {text!r}; write seconds, 0 or more, such as 1.25")
+        raise ValueError(f"{place}: the {what} is not a time; write seconds, 0 or more, such as 1.25")
     return float(text)
 
 
@@ -63,9 +63,7 @@ def read_rttm(path: Path) -> dict[str, list[SpeakerTurn]]:
         if kind in _OTHER_RTTM_TYPES:
             continue
         if kind != "SPEAKER":
-            raise ValueError(
-                f"{place}: {fields[0][:40]!r} is no RTTM line type; expected SPEAKER, then a space"
-            )
+            raise ValueError(f"{place}: the first field is no RTTM line type; expected SPEAKER, then a space")
         if len(fields) not in (9, 10):
             raise ValueError(
                 f"{place}: found {len(fields)} fields, not the 9 or 10 of "
@@ -75,8 +73,7 @@ def read_rttm(path: Path) -> dict[str, list[SpeakerTurn]]:
             raise ValueError(f"{place}: the eighth field should name the speaker, but is <NA>")
         if not _CONFIDENCE.fullmatch(fields[8]):
             raise ValueError(
-                f"{place}: the ninth field is {fields[8][:40]!r}, not a confidence or <NA>; "
-                "names cannot hold spaces"
+                f"{place}: the ninth field is not a confidence or <NA>; names cannot hold spaces"
             )
         start, duration = _seconds(place, "start", fields[3]), _seconds(place, "duration", fields[4])
         turn = SpeakerTurn(start, round(start + duration, 6), fields[7])
@@ -126,9 +123,7 @@ def _time_marks(place: str, line: str) -> Iterator[Span]:
         raise ValueError(f"{place}: a time mark is not closed; it needs U+0015 on both sides")
     for mark in parts[1::2]:
         if not (match := _BULLET_TIMES.fullmatch(mark)) or int(match[2]) < int(match[1]):
-            raise ValueError(
-                f"{place}: the time mark {mark[:40]!r} is not start_end in milliseconds, in that order"
-            )
+            raise ValueError(f"{place}: a time mark is not start_end in milliseconds, in that order")
         yield int(match[1]) / 1000, int(match[2]) / 1000
 
 

@@ -10,11 +10,20 @@ from typing import IO, Any, Self
 
 import attrs
 
-from curator_exec import CompositeStage, PathUse, PreviewInfo, ProcessingStage, RunInfo, count
+from curator_exec import (
+    CompositeStage,
+    PathUse,
+    PreviewInfo,
+    ProcessingStage,
+    RunInfo,
+    SpecError,
+    count,
+    storage,
+)
 from curator_exec_stages._base.input_file import InputFile, open_input
 from curator_exec_stages._base.listing import Listing, Paths, absolute_paths
 from curator_exec_stages._base.stamps import stamped
-from curator_exec_stages._base.storage import Options, checked_options, shown
+from curator_exec_stages._base.storage import Options
 
 
 class FileReader(CompositeStage):
@@ -25,7 +34,7 @@ class FileReader(CompositeStage):
 
     def __init__(self, path: Paths, storage_options: Options = None) -> None:
         self.path = absolute_paths(path, type(self).__name__)
-        self._options = checked_options(storage_options, type(self).__name__)
+        self._options = storage.locate(self.path[0], storage_options, owner=type(self).__name__).options
 
     def decompose(self) -> Sequence[ProcessingStage[Any, Any]]:
         name = self.name or type(self).__name__
@@ -77,7 +86,18 @@ class ReaderPart(ProcessingStage[Any, Any]):
 
     def params(self) -> Mapping[str, Any]:
         params = {"reader": type(self._reader).__name__, **self._reader.params()}
-        return params | ({"path": [shown(path) for path in params["path"]]} if "path" in params else {})
+        return params | (
+            {"path": [storage.shown(path) for path in params["path"]]} if "path" in params else {}
+        )
+
+
+def refuse_skipping(lister: ProcessingStage[Any, Any]) -> None:
+    """In `preflight` of the stage that yields a reader's sources. Its one task is the whole input."""
+    if lister.on_error == "skip":
+        raise SpecError(
+            f'{lister.name or lister._default_name()}: on_error="skip" would give up all the input after a fault. '
+            "Set it on the stage that reads, whose name lacks the .list"
+        )
 
 
 class ListFiles(ReaderPart):
@@ -86,13 +106,14 @@ class ListFiles(ReaderPart):
     _found: Listing | None = None
 
     def preflight(self) -> None:
+        refuse_skipping(self)
         self._found = None
         self._listing()
 
     def declared_paths(self) -> Iterable[PathUse]:
         listing = self._listing()
         first, *others = listing.paths
-        yield PathUse(first, "input", files=[file.path for file in listing.files])
+        yield PathUse(first, "input", files={f.path: f"{f.size}:{f.version}" for f in listing.files})
         yield from (PathUse(path, "input", files=()) for path in others)
 
     def before_run(self, run: RunInfo) -> None:

@@ -3,30 +3,23 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import functools
 import os
-import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import attrs
 
-from curator_exec import RunInfo, SpecError
-from curator_exec_stages._base import manifest
-from curator_exec_stages._base.input_file import InputFile, object_version
-from curator_exec_stages._base.storage import Options, PathLike, absolute, filesystem, is_url, shown
-from curator_exec_stages._base.walking import Entry, expand
+from curator_exec import RunInfo, SpecError, storage
+from curator_exec.storage import Location, shown
+from curator_exec_stages._base import manifest, tables, written_folders
+from curator_exec_stages._base.folder_fields import folder_fields, values_in
+from curator_exec_stages._base.input_file import DatasetFile, InputFile
+from curator_exec_stages._base.left_out import refuse_twins
+from curator_exec_stages._base.messages import some
+from curator_exec_stages._base.storage import Options, PathLike
+from curator_exec_stages._base.walking import Found, expand, folder_of, folders_around, is_below
 
-__all__ = [
-    "InputFile",
-    "Listing",
-    "Paths",
-    "absolute_paths",
-    "inputs_of",
-    "list_files",
-    "shared_folder",
-    "some",
-]
+__all__ = ["Listing", "Paths", "absolute_paths", "list_files", "shared_folder", "some"]
 
 Paths = PathLike | Sequence[PathLike]
 
@@ -37,7 +30,7 @@ class Listing:
 
     Attributes:
         skipped: The files that were passed over.
-        companions: The files that have one of the `companions` extensions. They are also in `skipped`.
+        others: Those of `skipped` that were passed over only for their extension. They have no `name`.
         warnings: Reasons to doubt that the files are the rows that the user means.
         is_partial: Whether a `limit` ended the listing early.
     """
@@ -45,7 +38,7 @@ class Listing:
     paths: tuple[str, ...]
     files: tuple[InputFile, ...]
     skipped: tuple[str, ...]
-    companions: tuple[InputFile, ...] = ()
+    others: tuple[InputFile, ...] = ()
     warnings: tuple[str, ...] = ()
     is_partial: bool = False
 
@@ -53,44 +46,26 @@ class Listing:
         """This listing with `files` as the ones to read."""
         taken = {file.path for file in files}
         skipped = tuple(path for path in self.skipped if path not in taken)
-        return attrs.evolve(self, files=tuple(files), skipped=skipped, companions=())
+        return attrs.evolve(self, files=tuple(files), skipped=skipped, others=())
 
     def announce(self, run: RunInfo) -> None:
-        """Call in `before_run`: gives the warnings, and tells the run's writers what its input is."""
+        """Call in `before_run`: gives the warnings."""
         warnings = list(self.warnings)
         if self.skipped:
             warnings.append(
-                f"not reading {len(self.skipped)} hidden files, files of other kinds, second names of a folder "
-                f"or earlier outputs of this input: {some(map(shown, self.skipped))}"
+                f"not reading {len(self.skipped)} hidden files, files of other kinds, second names of a folder, "
+                f"dropped rows or earlier outputs of this input: {some(map(shown, self.skipped))}"
             )
         for warning in warnings:
             from loguru import logger
 
             logger.warning("{}: {}", run.stage, warning)
-        if run.run_id not in _announced and len(_announced) >= 8:
-            del _announced[next(iter(_announced))]
-        _announced.setdefault(run.run_id, []).append(self)
-
-
-# The latest runs' inputs. Readers and writers meet here, since both run `before_run` on the driver.
-_announced: dict[str, list[Listing]] = {}
-
-
-def inputs_of(run: RunInfo) -> list[Listing]:
-    """What the run's readers have announced."""
-    return _announced.get(run.run_id, [])
-
-
-def some(names: Iterable[str], limit: int = 10) -> str:
-    """The first few of `names`, for a message."""
-    listed = list(names)
-    return ", ".join(listed[:limit]) + (f" and {len(listed) - limit} more" if len(listed) > limit else "")
 
 
 def absolute_paths(paths: object, owner: str) -> tuple[str, ...]:
     """One path or several, made absolute."""
     listed = paths if isinstance(paths, list | tuple) and paths else [paths]
-    return tuple(absolute(path, owner) for path in listed)
+    return tuple(storage.locate(path, owner=owner).path for path in listed)
 
 
 def shared_folder(folders: Iterable[str]) -> str:
@@ -105,29 +80,27 @@ def list_files(
     *,
     otherwise: Sequence[str] = (),
     magic: bytes = b"",
-    companions: Sequence[str] = (),
+    with_fields: bool = False,
     limit: int | None = None,
 ) -> Listing:
     """The files in absolute `paths`: files, folders (with their subfolders) and globs.
 
-    A path that gives no file raises SpecError.
+    A path that gives no file raises SpecError. So does one whose rows would be incomplete or repeated.
 
     Args:
         extensions: The lower-case endings of the files to take from a folder, or from a glob that ends in `*`.
         otherwise: The endings to take where no file has one of `extensions`.
         magic: Also take the files without an extension that start with these bytes.
-        companions: The endings of files to describe in `Listing.companions`.
+        with_fields: Give a `DatasetFile` for each file in a `key=value` folder or in a Delta table.
         limit: Stop once about this many files are found.
     """
-    for path in {url.partition("://")[0]: url for url in paths if is_url(url)}.values():
-        filesystem(path, options)  # Forgets what earlier runs in this process listed.
-    search = _Search(options, tuple(extensions), tuple(otherwise), magic, tuple(companions), limit)
+    search = _Search(options, tuple(extensions), tuple(otherwise), magic, limit)
     for path in paths:
         try:
-            search.add(path)
+            search.add(storage.locate(path, options))
         except OSError as error:
             raise SpecError(f"{shown(path)} cannot be listed: {error}") from error
-    return search.listing(tuple(paths))
+    return search.listing(tuple(paths), with_fields)
 
 
 @attrs.define
@@ -136,185 +109,169 @@ class _Search:
     extensions: tuple[str, ...]
     otherwise: tuple[str, ...]
     magic: bytes
-    companions: tuple[str, ...]
     limit: int | None
     _bases: list[str] = attrs.field(factory=list)
-    _taken: list[Entry] = attrs.field(factory=list)
-    _beside: list[Entry] = attrs.field(factory=list)
+    _taken: list[Found] = attrs.field(factory=list)
+    _others: list[Found] = attrs.field(factory=list)
     _skipped: list[str] = attrs.field(factory=list)
     _warnings: list[str] = attrs.field(factory=list)
-    _manifests: dict[str, manifest.Manifest | None] = attrs.field(factory=dict)
+    _outputs: dict[str, manifest.Published] = attrs.field(factory=dict)
+    _live: dict[str, tables.LiveFile] = attrs.field(factory=dict)
     _is_partial: bool = False
 
-    def add(self, path: str) -> None:
-        base, found = expand(path, self.options)
-        self._bases.append(base)
-        entries = sorted({entry.path: entry for entry in self._up_to_limit(found)}.values())
-        outputs = self._outputs(path, base, entries)
-        passed = {
-            f"{folder}/{name}"
-            for folder, record in outputs.items()
-            if folder != base and _repeats_rows(record, path, outputs.get(base))
-            for name in record.files
-        }
-        visible = [entry for entry in entries if not entry.hidden and entry.path not in passed]
-        taken = self._choose(visible)
-        chosen = {entry.path for entry in taken}
-        rest = [
-            e.path for e in entries if e.path not in chosen and "/.curator-exec" not in e.path[len(base) :]
-        ]
-        # A finished output folder with no file is a dataset of no rows.
-        if not taken and (rest or path not in outputs):
+    def add(self, place: Location) -> None:
+        base, walk = expand(place)
+        found = sorted({file.path: file for file in self._up_to_limit(walk)}.values())
+        is_whole = base == place.path and not self._is_partial
+        # A file that is named outright is read as it is, whatever lies around it.
+        is_file = [file.path for file in found] == [place.path]
+        folders = {} if is_file else folders_around(place, base, found, is_whole=is_whole)
+        outputs = _outputs_among(place, folders)
+        if any(record.completed_swap for record in outputs.values()):
+            return self.add(place)
+        found = [file for file in found if "/.curator-exec" not in file.path[len(base) :]]
+        for folder, names in folders.items():
+            if tables.DELTA_LOG in names:
+                found = self._with_live_files(found, place.at(folder), base if is_whole else None)
+            else:
+                tables.refuse_other_tables(place.at(folder), names)
+        visible = [file for file in found if not file.hidden]
+        data = [file.path for file in visible if self._is_wanted(file, self.extensions + self.otherwise)]
+        aside = written_folders.set_aside(place, base, outputs, data)
+        passed = written_folders.files_of(aside)
+        visible = [file for file in visible if file.path not in passed]
+        taken = self._choose(place, visible)
+        chosen = {file.path for file in taken}
+        rest = [file.path for file in found if file.path not in chosen]
+        # A finished output or a table with no file is a dataset of no rows.
+        is_dataset = outputs.keys() - aside.keys() or tables.DELTA_LOG in folders.get(base, ())
+        if not taken and (visible or not is_dataset):
             holds = f"; it holds {some(p[len(base) + 1 :] for p in rest)}" if rest else ""
             endings = ", ".join([*self.extensions, *self.otherwise])
-            raise SpecError(f"{shown(path)} has no file ending in {endings}{holds}")
+            raise SpecError(f"{place} has no file ending in {endings}{holds}")
+        written = written_folders.files_of(outputs)
+        refuse_twins(file.path for file in taken if not is_file)
+        if chosen & written and (foreign := sorted(chosen - written)):
+            self._warnings.append(
+                f"reading a pipeline's output together with other files: {some(map(shown, foreign), 3)}"
+            )
+        self._bases.append(base)
         self._taken += taken
         self._skipped += rest
-        self._beside += [
-            e for e in visible if e.path not in chosen and e.path.lower().endswith(self.companions)
-        ]
-        self._warnings += _doubts(base, chosen, outputs, passed)
+        self._others += [file for file in visible if file.path not in chosen]
+        self._outputs |= outputs
+        return None
 
-    def _up_to_limit(self, entries: Iterator[Entry]) -> Iterator[Entry]:
-        if self.limit is None:
-            yield from entries
-            return
+    def _up_to_limit(self, files: Iterator[Found]) -> Iterator[Found]:
         wanted = 0
-        for entry in entries:
-            if wanted >= self.limit:
+        for file in files:
+            if wanted == self.limit:
                 self._is_partial = True
                 return
-            wanted += not entry.hidden and (entry.named or entry.path.lower().endswith(self.extensions))
-            yield entry
+            wanted += not file.hidden and self._is_wanted(file, self.extensions)
+            yield file
 
-    def _choose(self, entries: Sequence[Entry]) -> list[Entry]:
-        others = [entry for entry in entries if not entry.named]
-        chosen = {e.path for e in others if e.path.lower().endswith(self.extensions)}
-        chosen = chosen or {e.path for e in others if e.path.lower().endswith(self.otherwise)}
+    @staticmethod
+    def _is_wanted(file: Found, extensions: tuple[str, ...]) -> bool:
+        return file.named or file.path.lower().endswith(extensions)
+
+    def _with_live_files(self, found: list[Found], table: Location, whole: str | None) -> list[Found]:
+        """`found` without the files that are no longer in a Delta table, and with all its files below `whole`."""
+        live = tables.delta_files(table)
+        self._live |= live
+        kept = {f.path: f for f in found if f.path in live or not is_below(f.path, table.path)}
+        for path in live.keys() - kept.keys() if whole is not None else ():
+            if is_below(path, whole or ""):  # The log may be newer than the listing.
+                if (entry := table.at(path).info()) is None:
+                    raise SpecError(f"the Delta table {table} lacks a file that its log lists: {shown(path)}")
+                kept[path] = Found(entry)
+        return sorted(file._replace(hidden=False) if path in live else file for path, file in kept.items())
+
+    def _choose(self, place: Location, files: Sequence[Found]) -> list[Found]:
+        others = [file for file in files if not file.named]
+        chosen = {f.path for f in others if f.path.lower().endswith(self.extensions)}
+        chosen = chosen or {f.path for f in others if f.path.lower().endswith(self.otherwise)}
         if self.magic:
-            names = {e.path: e.path.rpartition("/")[2] for e in others if e.path not in chosen}
+            names = {
+                f.path: f.path.rpartition("/")[2] for f in others if f.entry.size and f.path not in chosen
+            }
             # `_metadata` starts like a Parquet file, and holds no rows.
             bare = [
                 p for p, name in names.items() if not name.startswith("_") and not (chosen and "." in name)
             ]
-            sizes = {entry.path: entry.info.get("size") for entry in others}
-            chosen |= self._with_magic([path for path in bare if sizes[path] != 0])
-        return [entry for entry in entries if entry.named or entry.path in chosen]
+            starts = place.map(lambda path: place.at(path).read(0, len(self.magic)), bare)
+            chosen |= {path for path, start in zip(bare, starts, strict=True) if start == self.magic}
+        return [file for file in files if file.named or file.path in chosen]
 
-    def _with_magic(self, paths: Sequence[str]) -> set[str]:
-        from concurrent.futures import ThreadPoolExecutor
-
-        def start(path: str) -> bytes:
-            if system is not None:
-                return bytes(system.cat_file(path, start=0, end=len(self.magic)))
-            if not os.path.isfile(path):
-                return b""
-            with open(path, "rb") as file:
-                return file.read(len(self.magic))
-
-        system = filesystem(paths[0], self.options, cached=True) if paths and is_url(paths[0]) else None
-        with ThreadPoolExecutor(16) as pool:
-            return {
-                path for path, found in zip(paths, pool.map(start, paths), strict=True) if found == self.magic
-            }
-
-    def _outputs(self, path: str, base: str, entries: Sequence[Entry]) -> dict[str, manifest.Manifest]:
-        """The manifests of the folders around these files that a writer made."""
-        listed = {e.path.rpartition("/")[0] for e in entries if e.path.endswith(f"/{manifest.MANIFEST}")}
-        # A glob does not list the manifest, nor does the name of a file.
-        unlisted = {e.path.rpartition("/")[0] for e in entries if e.named} | (
-            {base} if base != path else set()
-        )
-        for folder in (listed | unlisted) - self._manifests.keys():
-            self._manifests[folder] = None
-            with contextlib.suppress(PermissionError):  # The right to read a named file is enough.
-                if folder in listed or self._exists(f"{folder}/{manifest.MANIFEST}"):
-                    self._manifests[folder] = manifest.load(folder, self.options)
-        return {folder: record for folder in sorted(listed | unlisted) if (record := self._manifests[folder])}
-
-    def _exists(self, path: str) -> bool:
-        return bool(
-            filesystem(path, self.options, cached=True).exists(path) if is_url(path) else os.path.exists(path)
-        )
-
-    def listing(self, paths: tuple[str, ...]) -> Listing:
-        real = functools.cache(lambda folder: folder if is_url(folder) else os.path.realpath(folder))
-        unique: dict[tuple[str, str], Entry] = {}
-        for entry in self._taken:
-            folder, _, name = entry.path.rpartition("/")
-            unique.setdefault((real(folder), name), entry)
+    def listing(self, paths: tuple[str, ...], with_fields: bool) -> Listing:
+        real = functools.cache(lambda folder: storage.locate(folder or "/").resolved())
+        unique: dict[tuple[str, str], storage.Entry] = {}
+        for file in self._taken:
+            folder, _, name = file.path.rpartition("/")
+            unique.setdefault((real(folder), name), file.entry)
         start = len(shared_folder(self._bases))
         relative = {entry.path: entry.path[start:].lstrip("/") for entry in unique.values()}
         stems = {path: _stem(name, self.extensions + self.otherwise) for path, name in relative.items()}
         uses = collections.Counter(
             [*stems.values(), *(n for path, n in relative.items() if n != stems[path])]
         )
+        described = self._described(relative) if with_fields else {}
         files, names_of = [], collections.defaultdict(list)
         for entry in unique.values():
-            path, (size, version, inode) = entry.path, _state(entry)
+            path = entry.path
+            if entry.problem:
+                raise SpecError(f"{shown(path)} {entry.problem}")
             name = stems[path] if uses[stems[path]] == 1 else relative[path]
-            files.append(InputFile(path, relative[path], name, size, version))
-            if inode and size:
-                names_of[inode].append(path)
+            facts = path, relative[path], name, entry.size, entry.version
+            files.append(DatasetFile(*facts, *described[path]) if path in described else InputFile(*facts))
+            if entry.inode and entry.size:
+                names_of[entry.inode].append(path)
         if linked := [" = ".join(names[:3]) for names in names_of.values() if len(names) > 1]:
             self._warnings.append(
                 f"some names are links to one file, which is read once for each: {some(linked)}"
             )
-        beside = {
-            e.path: InputFile(e.path, e.path[start:].lstrip("/"), "", *_state(e)[:2]) for e in self._beside
+        others = {
+            f.path: InputFile(f.path, f.path[start:].lstrip("/"), "", f.entry.size, f.entry.version)
+            for f in self._others
         }
-        unread = dict.fromkeys([*self._skipped, *(entry.path for entry in self._taken)])
+        unread = dict.fromkeys([*self._skipped, *(file.path for file in self._taken)])
         return Listing(
             paths,
             tuple(files),
             tuple(path for path in unread if path not in relative),
-            tuple(file for path, file in beside.items() if path not in relative),
+            tuple(file for path, file in others.items() if path not in relative),
             tuple(dict.fromkeys(self._warnings)),
             self._is_partial,
         )
 
+    def _described(self, relative: Mapping[str, str]) -> dict[str, tuple[bytes, bytes]]:
+        """The rest of a `DatasetFile`, by path. `relative` has each file's path below the shared folder."""
+        folders = {folder_of(name): folder_of(path) for path, name in relative.items()}
+        fields = folder_fields({name: self._recorded_types(folder) for name, folder in folders.items()})
+        in_folders = {
+            p: (fields[folder_of(name)], b"") for p, name in relative.items() if folder_of(name) in fields
+        }
+        return in_folders | self._live
 
-def _repeats_rows(record: manifest.Manifest, path: str, outer: manifest.Manifest | None) -> bool:
-    """Whether a subfolder was made from this same input, or holds what the outer folder's run put aside."""
-    return (
-        path in record.inputs or shown(path) in record.inputs or bool(outer and outer.run_id == record.run_id)
-    )
-
-
-def _doubts(
-    base: str, chosen: set[str], outputs: dict[str, manifest.Manifest], passed: set[str]
-) -> Iterator[str]:
-    written = {folder: {f"{folder}/{name}" for name in record.files} for folder, record in outputs.items()}
-    read = {folder: record for folder, record in outputs.items() if written[folder] & chosen}
-    unfinished = [f for f, record in outputs.items() if not record.complete and not written[f] & passed]
-    if unfinished:
-        yield f"the run that wrote {some(map(shown, unfinished))} did not finish, so rows may be missing or out of date"
-    others = sorted(chosen.difference(*written.values()))
-    if read and others:
-        yield (
-            f"reading a pipeline's output in {some(map(shown, read))} together with other files, which may repeat "
-            f"or pollute its rows: {some(map(shown, others), 3)}"
+    def _recorded_types(self, folder: str) -> dict[str, str]:
+        """The types of the partitions that a writer made on the way to `folder`. Those it did not record are text."""
+        root = folder
+        while root and root not in self._outputs:
+            root = folder_of(root)
+        if not root:
+            return {}
+        return dict.fromkeys(values_in(folder[len(root) :]), "string") | dict(
+            self._outputs[root].partition_types
         )
-    # Folders that one stage wrote in separate runs, from inputs elsewhere, are shards of one dataset.
-    chained = any(f"{source}/".startswith(f"{base}/") for record in read.values() for source in record.inputs)
-    if len(read) > 1 and (chained or len({record.stage for record in read.values()}) > 1):
-        yield f"reading several outputs together, so rows may repeat or dropped rows return: {some(map(shown, read))}"
+
+
+def _outputs_among(place: Location, folders: Mapping[str, set[str]]) -> dict[str, manifest.Published]:
+    marked = [folder for folder, names in folders.items() if manifest.MANIFEST in names]
+    records = place.map(lambda folder: manifest.published(place.at(folder)), marked)
+    return {folder: record for folder, record in zip(marked, records, strict=True) if record}
 
 
 def _stem(name: str, extensions: Sequence[str]) -> str:
     lower = name.lower()
     length = max((len(ending) for ending in extensions if lower.endswith(ending)), default=0)
     return name[: len(name) - length] or name
-
-
-def _state(entry: Entry) -> tuple[int, str, tuple[int, int] | None]:
-    """The file's size and version, and what tells a local file from all others."""
-    if is_url(entry.path):
-        return int(entry.info["size"]), object_version(entry.info), None
-    try:
-        status = os.stat(entry.path)
-    except OSError as error:
-        raise SpecError(f"{entry.path} cannot be read: {error.strerror}") from None
-    if not stat.S_ISREG(status.st_mode):
-        raise SpecError(f"{entry.path} is a pipe or a device, which workers cannot share: save it as a file")
-    return status.st_size, str(status.st_mtime_ns), (status.st_dev, status.st_ino) if status.st_ino else None

@@ -10,7 +10,7 @@ import attrs
 
 from curator_exec_stages._base.compression import is_compressed
 from curator_exec_stages._base.input_file import InputFile
-from curator_exec_stages._base.listing import some
+from curator_exec_stages._base.messages import some
 from curator_exec_stages._base.storage import digest
 
 T = TypeVar("T")
@@ -81,7 +81,7 @@ def pieces_of(
     group: list[InputFile] = []
     size = 0
     for file in files:
-        rest = iter(split(file))
+        rest = _spans_of(file, split)
         spans = list(itertools.islice(rest, 2))
         weight = file.size * (_TYPICAL_COMPRESSION if is_compressed(file.path) else 1)
         if group and (len(spans) > 1 or len(group) == most or size + weight > batch_bytes):
@@ -100,6 +100,20 @@ def pieces_of(
             group, size = [], 0
     if group:
         yield _grouped(group)
+
+
+def _spans_of(file: InputFile, split: Callable[[InputFile], Iterable[Span]]) -> Iterator[Span]:
+    """A file that cannot be split is left to the task that reads it, so that its fault costs no other file."""
+    is_begun = False
+    try:
+        for span in () if file.entry.is_encoded else split(file):
+            is_begun = True
+            yield span
+    except (OSError, ValueError):
+        if is_begun:
+            raise
+    if not is_begun:
+        yield Span(file)
 
 
 def _grouped(files: Sequence[InputFile]) -> Piece:

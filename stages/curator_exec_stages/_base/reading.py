@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any, ClassVar, Literal, Self, TypeVar
 
-from curator_exec import PreviewInfo, SpecError, count_dropped
+import attrs
+
+from curator_exec import PreviewInfo, SpecError, count_dropped, report_failure
 from curator_exec.toolkit import checks
 from curator_exec_stages._base.compression import decompressed, with_compressed
 from curator_exec_stages._base.file_reader import FileReader, ReaderPart
+from curator_exec_stages._base.folder_fields import with_fields_of
 from curator_exec_stages._base.input_file import InputFile
-from curator_exec_stages._base.listing import Listing, Paths, list_files, some
+from curator_exec_stages._base.left_out import ROW_FORMATS, refuse_left_out
+from curator_exec_stages._base.listing import Listing, Paths, list_files
 from curator_exec_stages._base.options import refuse
 from curator_exec_stages._base.pieces import Piece, Span, numbered, pieces_of
 from curator_exec_stages._base.storage import Options
 from curator_exec_stages._documents import DocumentBatch
-from curator_exec_stages._documents.batch import from_store, join, joinable, renamed
+from curator_exec_stages._documents.batch import as_whole_file, from_store, join, joinable, renamed
 from curator_exec_stages._documents.origin import Origin
 from curator_exec_stages._documents.stores import DictRows, Store
 
@@ -46,7 +51,7 @@ class DocumentReader(FileReader):
     The base lists the files, unpacks them, cuts batches, names them, and lets a checkpoint skip finished files.
 
     Args:
-        path: A file, a folder, a glob or a URL, or a list of them.
+        path: A file, a folder, a glob or a URL, or a list of them. A `key=value` subfolder adds a field.
         batch_bytes: About how much data makes one batch.
         files_per_task: How many small files may share a batch. By default they do only when there are many.
         on_bad_lines: What `bad_line` does: "error" raises, and "skip" counts the drop `bad_line`.
@@ -135,14 +140,25 @@ class DocumentReader(FileReader):
             )
 
     def _listing(self, limit: int | None = None) -> Listing:
-        return list_files(
+        listing = list_files(
             self.path,
             self._extensions,
             self._options,
             otherwise=self._fallback_extensions,
             magic=self._magic,
+            with_fields=True,
             limit=limit,
         )
+        if not listing.is_partial:
+            # Beside the files of a user's own format, a table is more likely to describe them.
+            related = () if set(self._extensions).isdisjoint(ROW_FORMATS) else ROW_FORMATS
+            endings = (*self._extensions, *related)
+            refuse_left_out(listing.files, listing.others, endings, self._row_test(listing.files))
+        return attrs.evolve(listing, others=())
+
+    def _row_test(self, files: Sequence[InputFile]) -> Callable[[InputFile], bool]:
+        """A function that tells whether a file with another extension holds rows like those of `files`."""
+        return lambda other: False
 
     def _pieces(self, files: Sequence[InputFile]) -> Iterator[Piece]:
         return pieces_of(files, self._spans, self.batch_bytes, self.files_per_task)
@@ -153,6 +169,10 @@ class DocumentReader(FileReader):
     def _spans(self, file: InputFile) -> Iterable[Span]:
         """The parts of `file` that different workers can read."""
         return [Span(file)]
+
+    def _batches(self, span: Span) -> Iterator[Sized]:
+        """The batches of `_read`, with the fields of the file's `key=value` folders."""
+        return ((with_fields_of(span.file, batch), size) for batch, size in self._read(span))
 
     def _read(self, span: Span) -> Iterator[Sized]:
         """The span's rows, in batches of about `batch_bytes`."""
@@ -210,25 +230,33 @@ class ReadPieces(ReaderPart):
 
     def process(self, task: Piece) -> Iterator[DocumentBatch]:
         try:
-            for name, batch in numbered(task.name, self._batches_of(task), "batch"):
+            batches = (
+                self._joined(task.spans) if task.spans[1:] else (b for b, _ in self._read(task.spans[0]))
+            )
+            for name, batch in numbered(task.name, batches, "batch"):
                 yield renamed(batch, name)
         except (OSError, ValueError) as error:
             if self.on_error != "skip":
                 raise
-            raise ValueError(f"{error}. {self._loss(task)}") from error
+            raise ValueError(f"{error}. {self._loss(task.spans[0])}") from error
 
-    def _batches_of(self, piece: Piece) -> Iterator[DocumentBatch]:
+    def _read(self, span: Span) -> Iterator[Sized]:
+        """The span's batches that have rows. One that is all of its file is marked so."""
+        filled = (sized for sized in self._reader._batches(span) if len(sized[0]))
+        ahead = list(itertools.islice(filled, 2))
+        if len(ahead) == 1 and span == Span(span.file):
+            ahead = [(as_whole_file(batch), size) for batch, size in ahead]
+        while ahead:
+            yield ahead.pop(0)
+        yield from filled
+
+    def _joined(self, spans: Sequence[Span]) -> Iterator[DocumentBatch]:
         """The batches of small files are joined, while they stay small and none fills a batch by itself."""
         held: list[DocumentBatch] = []
         room = 0
-        for span in piece.spans:
+        for span in spans:
             is_first = True
-            for batch, size in self._reader._read(span):
-                if not len(batch):
-                    continue
-                if len(piece.spans) == 1:
-                    yield batch
-                    continue
+            for batch, size in self._all_or_none(span) if self.on_error == "skip" else self._read(span):
                 if held and not (is_first and size <= room and joinable(held[0], batch)):
                     yield join(held)
                     held = []
@@ -238,16 +266,22 @@ class ReadPieces(ReaderPart):
         if held:
             yield join(held)
 
-    def _loss(self, piece: Piece) -> str:
-        """Says what skipping `piece` costs. The rows are counted by reading it again, past bad lines."""
+    def _all_or_none(self, span: Span) -> list[Sized]:
+        """The batches of one small file among several. Its fault is a failure of its own, and costs no other file."""
+        try:
+            return list(self._read(span))
+        except (OSError, ValueError) as error:
+            report_failure(f"{type(error).__name__}: {error}. {self._loss(span)}", files=(span.file.shown,))
+            return []
+
+    def _loss(self, span: Span) -> str:
+        """Says what skipping `span` costs. The rows are counted by reading it again, past bad lines."""
         lenient = copy.copy(self._reader)
         lenient._skips_bad_lines, lenient._bad_lines = True, _BAD_LINES_LOGGED
         rows, is_exact = 0, True
-        for span in piece.spans:
-            try:
-                for batch, _ in lenient._read(span):
-                    rows += len(batch)
-            except (OSError, ValueError):
-                is_exact = False
-        files = some(piece.source_files, 100)
-        return f"The skipped task holds {'' if is_exact else 'at least '}{rows:,} readable rows of {files}"
+        try:
+            for batch, _ in lenient._read(span):
+                rows += len(batch)
+        except (OSError, ValueError):
+            is_exact = False
+        return f"That skips {'' if is_exact else 'at least '}{rows:,} readable rows of {span.file.shown}"

@@ -4,127 +4,120 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
-import glob
-import os
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from curator_exec import SpecError
-from curator_exec_stages._base.storage import Options, filesystem, is_url, shown
+from curator_exec.storage import Entry, Location
+from curator_exec_stages._base.manifest import MANIFEST
 
 _MAGIC = re.compile(r"[*?\[]")
 # Spark, Hive and Delta keep unfinished work and logs in folders that start with "_". A partition has a "=".
 _HIDDEN = re.compile(r"(?<=/)(?:\.[^/]*|_[^/=]*(?=/))")
+# Such a folder is a part of a dataset, whose manifest or log lies above it.
+_PART_OF_DATASET = re.compile(r"[^=]+=.*|data|bucket-\d+")
 
 
-class Entry(NamedTuple):
+class Found(NamedTuple):
     """A file that was found.
 
     Attributes:
-        info: fsspec's description, for an object.
         named: Whether the path asks for this very file, so that its extension does not matter.
+        hidden: Whether it is, or is in, something hidden. A writer's manifest is hidden only if its folder is.
     """
 
-    path: str
-    info: Mapping[str, Any]
+    entry: Entry
     named: bool = False
     hidden: bool = False
 
+    @property
+    def path(self) -> str:
+        return self.entry.path
 
-def expand(path: str, options: Options) -> tuple[str, Iterator[Entry]]:
+
+def folder_of(path: str) -> str:
+    """The folder that holds a path or a URL."""
+    return path.rpartition("/")[0]
+
+
+def is_below(path: str, folder: str) -> bool:
+    """Whether `path` is somewhere in `folder`."""
+    return path.startswith(f"{folder}/")
+
+
+def expand(place: Location) -> tuple[str, Iterator[Found]]:
     """The folder that names are relative to, and the files. Local folders are read only as far as needed."""
-    store = _Store(path, options) if is_url(path) else _Disk()
-    if (info := store.info(path)) is not None:
-        if info["type"] != "directory":
-            return path.rpartition("/")[0], iter([Entry(path, info, named=True)])
-        return path, (
-            Entry(p, info, hidden=bool(_HIDDEN.search(p, len(path)))) for p, info in store.below(path)
-        )
-    if not (magic := _MAGIC.search(path)):
-        raise SpecError(f"{shown(path)} does not exist")
-    base = path[: magic.start()].rpartition("/")[0]
-    return base, _matches(store, path, base)
+    path, magic = place.path, _MAGIC.search(place.path)
+    entry = None
+    # The right to list may be limited to the keys that a glob matches.
+    with contextlib.suppress(PermissionError) if magic else contextlib.nullcontext():
+        entry = place.info()
+    if entry and not entry.is_folder:
+        return folder_of(path), iter([Found(entry, named=True)])
+    if entry:
+        return path, (Found(e, hidden=_is_hidden(e.path, path)) for e in place.walk(_enters))
+    if not magic:
+        raise SpecError(f"{place} does not exist")
+    base = folder_of(path[: magic.start()])
+    return base, _matches(place, base)
 
 
-def _matches(store: _Disk | _Store, pattern: str, base: str) -> Iterator[Entry]:
-    spelt_out = [part for part in pattern[len(base) :].split("/") if part.startswith((".", "_"))]
+def _enters(name: str) -> bool:
+    return not name.startswith(".") or name == ".hoodie"  # That one shows that the folder is a Hudi table.
 
-    def is_hidden(path: str) -> bool:
-        parts = _HIDDEN.findall(path, len(base))
-        return any(not any(fnmatch.fnmatchcase(part, wanted) for wanted in spelt_out) for part in parts)
 
+def _is_hidden(path: str, base: str, spelt_out: Sequence[str] = ()) -> bool:
+    parts = _HIDDEN.findall(path.removesuffix(MANIFEST), len(base))
+    return any(not any(fnmatch.fnmatchcase(part, wanted) for wanted in spelt_out) for part in parts)
+
+
+def _matches(place: Location, base: str) -> Iterator[Found]:
+    pattern = place.path[len(base) + 1 :]
+    spelt_out = [part for part in pattern.split("/") if part.startswith((".", "_"))]
     folder = None
-    for path, info in store.glob(pattern, base):
-        if folder and path.startswith(folder):
+    for entry in place.at(base or "/").glob(pattern):
+        if folder and is_below(entry.path, folder):
             continue
-        if info["type"] == "directory":
-            folder = f"{path}/"
-            yield from (Entry(p, info, hidden=is_hidden(p)) for p, info in store.below(path))
-        else:
-            folder = ""
-            yield Entry(path, info, named=not pattern.endswith("*"), hidden=is_hidden(path))
+        folder = entry.path if entry.is_folder else ""
+        named = not (folder or pattern.endswith("*"))
+        for file in place.at(folder).walk(_enters) if folder else [entry]:
+            yield Found(file, named, _is_hidden(file.path, base, spelt_out))
     if folder is None:
-        raise SpecError(f"nothing matches {shown(pattern)}")
+        raise SpecError(f"nothing matches {place}")
 
 
-class _Disk:
-    def info(self, path: str) -> dict[str, Any] | None:
-        if os.path.isdir(path):
-            return {"type": "directory"}
-        return {"type": "file"} if os.path.lexists(path) else None
+def folders_around(
+    place: Location, base: str, files: Sequence[Found], *, is_whole: bool
+) -> dict[str, set[str]]:
+    """The names in each folder that may describe some of `files`, by a manifest or a table's log.
 
-    def glob(self, pattern: str, base: str) -> Iterator[tuple[str, dict[str, Any]]]:
-        for path in sorted(map(os.path.normpath, glob.glob(pattern, recursive=True))):
-            yield path, {"type": "directory" if os.path.isdir(path) else "file"}
+    Args:
+        is_whole: Whether `files` are all that is below `base`, so that those folders need no second listing.
+    """
+    folders = set(_tree((file.path for file in files if not file.hidden), base))
+    top = base
+    while _PART_OF_DATASET.fullmatch(top.rpartition("/")[2]) and not folder_of(top).endswith(":/"):
+        folders.add(top := folder_of(top))
+    known = _tree((file.path for file in files), base) if is_whole else {}
 
-    def below(self, folder: str, above: frozenset[str] = frozenset()) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Follows links, but not round a loop. A folder that cannot be read is an error, not an empty one."""
-        if (real := os.path.realpath(folder)) in above:
-            return
-        with os.scandir(folder) as scan:
-            paths = [f"{e.path}/" if e.is_dir() and not e.name.startswith(".") else e.path for e in scan]
-        for path in sorted(paths):
-            if path.endswith("/"):
-                yield from self.below(path[:-1], above | {real})
-            else:
-                yield path, {}
-
-
-class _Store:
-    def __init__(self, path: str, options: Options) -> None:
-        self._system = filesystem(path, options, cached=True)
-
-    def info(self, path: str) -> dict[str, Any] | None:
-        """Asks for the object first, which needs no right to list."""
-        try:
-            info: dict[str, Any] = self._system.info(path)
-        except FileNotFoundError:
-            return None
-        except PermissionError:  # The right to list may be limited to the keys below the path.
-            if _MAGIC.search(path):
-                return None
-            if not self._system.ls(path):
-                raise
-            return {"type": "directory"}
-        # Some tools mark a folder with an empty object of the same name.
+    def names(folder: str) -> set[str]:
         with contextlib.suppress(PermissionError):
-            if info["type"] != "directory" and not info["size"] and self._system.isdir(path):
-                return {"type": "directory"}
-        return info
+            return set(place.at(folder or "/").list())
+        return set()
 
-    def glob(self, pattern: str, base: str) -> Iterator[tuple[str, dict[str, Any]]]:
-        return self._as_urls(self._system.glob(pattern, detail=True), base)
+    unknown = list(folders - known.keys())
+    known |= zip(unknown, place.map(names, unknown), strict=True)
+    return {folder: known[folder] for folder in sorted(folders)}
 
-    def below(self, folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
-        return self._as_urls(self._system.find(folder, detail=True), folder)
 
-    def _as_urls(self, found: Mapping[str, Any], folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
-        """A filesystem gives names without the scheme, and without the host if the address has one."""
-        import fsspec
-
-        inner = fsspec.core.strip_protocol(f"{folder}/").strip("/")
-        prefix = folder.removesuffix(inner) if inner else f"{folder}/"
-        if not folder.endswith(inner):
-            prefix = f"{folder.partition('://')[0]}://"
-        return ((prefix + name.lstrip("/"), found[name]) for name in sorted(found) if not name.endswith("/"))
+def _tree(paths: Iterable[str], base: str) -> dict[str, set[str]]:
+    """The names in `base`, and in each folder between it and `paths`."""
+    tree: dict[str, set[str]] = {base: set()}
+    for path in paths:
+        is_new = path != base
+        while is_new:
+            path, _, name = path.rpartition("/")
+            is_new = path not in tree
+            tree.setdefault(path, set()).add(name)
+    return tree

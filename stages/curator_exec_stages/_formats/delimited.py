@@ -10,14 +10,16 @@ from collections.abc import Generator, Iterator, Sequence
 from typing import IO
 
 from curator_exec import count
+from curator_exec.storage import REQUEST_BYTES
 from curator_exec.toolkit import checks
 from curator_exec_stages._base.compression import decompressed, is_compressed, with_compressed
 from curator_exec_stages._base.input_file import InputFile
-from curator_exec_stages._base.listing import Paths, some
+from curator_exec_stages._base.listing import Paths
+from curator_exec_stages._base.messages import some
 from curator_exec_stages._base.options import refuse
 from curator_exec_stages._base.pieces import Span
 from curator_exec_stages._base.reading import BATCH_BYTES, COLUMNS, DocumentReader, OnBadLines, Sized, batched
-from curator_exec_stages._base.storage import REQUEST_BYTES, Options
+from curator_exec_stages._base.storage import Options
 from curator_exec_stages._documents import jsontext
 from curator_exec_stages._documents.origin import Origin
 from curator_exec_stages._documents.stores import JsonRows

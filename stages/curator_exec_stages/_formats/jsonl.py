@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
+import functools
 import io
+import itertools
 import re
-from collections.abc import Iterable, Iterator
-from typing import IO
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import IO, Any
 
+from curator_exec.storage import REQUEST_BYTES
 from curator_exec.toolkit import checks
 from curator_exec_stages._base import compression
 from curator_exec_stages._base.input_file import InputFile
@@ -22,7 +26,8 @@ from curator_exec_stages._base.reading import (
     Sized,
     batched,
 )
-from curator_exec_stages._base.storage import REQUEST_BYTES, Options
+from curator_exec_stages._base.storage import Options
+from curator_exec_stages._documents import jsontext
 from curator_exec_stages._documents.batch import from_store
 from curator_exec_stages._documents.origin import Origin, count_lines
 from curator_exec_stages._documents.stores import JsonRows
@@ -42,7 +47,7 @@ class JsonlReader(DocumentReader):
     """Reads JSON Lines, plain or compressed, into `DocumentBatch` tasks. A `.json` file may be an array.
 
     Args:
-        path: A file, a folder, a glob or a URL, or a list of them.
+        path: A file, a folder, a glob or a URL, or a list of them. A `key=value` subfolder adds a field.
         batch_bytes: About how much data makes one batch.
         files_per_task: How many small files may share a batch. By default they do only when there are many.
         max_line_bytes: A longer line is a bad line.
@@ -73,6 +78,29 @@ class JsonlReader(DocumentReader):
         )
         refuse(type(self).__name__, locals(), max_line_bytes=checks.whole(1))
         self._max_line_bytes = int(max_line_bytes)
+
+    def _row_test(self, files: Sequence[InputFile]) -> Callable[[InputFile], bool]:
+        """A `.json` file describes the data if it is one object that lacks some of the rows' fields."""
+        first_rows = functools.cache(lambda: self._first_rows(next((f for f in files if f.size), files[0])))
+
+        def holds_rows(other: InputFile) -> bool:
+            rows = self._first_rows(other) if other.path.lower().endswith(".json") else []
+            return len(rows) > 1 or any(
+                row.keys() >= like.keys() for row in rows for like in first_rows()[:1]
+            )
+
+        return holds_rows
+
+    def _first_rows(self, file: InputFile) -> list[dict[str, Any]]:
+        """Up to two rows, or none if the file does not start with rows."""
+        with (
+            contextlib.suppress(OSError, ValueError),
+            self._open(file, _BLOCK_BYTES) as opened,
+            compression.decompressed(opened, file.shown) as stream,
+        ):
+            items = itertools.islice(json_items(stream, file.shown, self._max_line_bytes), 2)
+            return [row for row in map(jsontext.decode, items) if isinstance(row, dict)]
+        return []
 
     def _spans(self, file: InputFile) -> Iterable[Span]:
         if compression.is_compressed(file.path) or file.size <= self.batch_bytes or self._has_items(file):

@@ -5,16 +5,18 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
-from urllib.parse import unquote
 
+from curator_exec import storage
 from curator_exec.toolkit import checks
-from curator_exec_stages._base.input_file import InputFile
-from curator_exec_stages._base.listing import Listing, Paths, some
+from curator_exec_stages._base.folder_fields import fields_of
+from curator_exec_stages._base.input_file import DatasetFile, InputFile
+from curator_exec_stages._base.listing import Listing, Paths
+from curator_exec_stages._base.messages import some
 from curator_exec_stages._base.options import refuse
 from curator_exec_stages._base.pieces import Span
 from curator_exec_stages._base.reading import BATCH_BYTES, COLUMNS, DocumentReader, Sized
-from curator_exec_stages._base.storage import REQUEST_BYTES, Options, is_url
-from curator_exec_stages._documents.batch import from_store
+from curator_exec_stages._base.storage import Options
+from curator_exec_stages._documents.batch import DocumentBatch, from_store
 from curator_exec_stages._documents.origin import Origin
 from curator_exec_stages._documents.paths import parse_path
 from curator_exec_stages._documents.stores import ArrowRows
@@ -37,8 +39,10 @@ def naming(path: str) -> Iterator[None]:
 class ParquetReader(DocumentReader):
     """Reads Parquet into `DocumentBatch` tasks that stay in Arrow form.
 
+    A Delta table, which needs the `delta` extra, gives the rows of its latest version.
+
     Args:
-        path: A file, a folder, a glob or a URL, or a list of them. A `key=value` subfolder adds a text field.
+        path: A file, a folder, a glob or a URL, or a list of them. A `key=value` subfolder adds a field.
         columns: Read only these fields, which may be paths. One that a file lacks is null in its rows.
         binary_as_string: Read binary columns as UTF-8 text.
         batch_bytes: About how much data makes one batch.
@@ -85,7 +89,7 @@ class ParquetReader(DocumentReader):
                 continue
             schema = footer.schema.to_arrow_schema()
             names += [name for name in schema.names if name not in names]
-            missing = [c for c in missing if not _selector(c, schema) and c not in _partition_values(file)]
+            missing = [c for c in missing if not _selector(c, schema) and c not in fields_of(file)]
         if missing and names and not listing.is_partial:
             others = f", nor has any of the other {len(listing.files) - 1} files" if listing.files[1:] else ""
             raise ValueError(
@@ -106,6 +110,11 @@ class ParquetReader(DocumentReader):
             size += group
         yield Span(file, start, footer.num_row_groups)
 
+    def _batches(self, span: Span) -> Iterator[Sized]:
+        return self._read(
+            span
+        )  # It adds the folders' fields itself, as typed columns, if `columns` has them.
+
     def _read(self, span: Span) -> Iterator[Sized]:
         import pyarrow as pa
         import pyarrow.parquet as pq
@@ -113,18 +122,21 @@ class ParquetReader(DocumentReader):
         from curator_exec_stages._formats import parquet_batches
 
         origin = Origin(span.file.shown, "row")
-        is_one_request = self.columns is None and span.end is None and span.file.size <= REQUEST_BYTES
+        is_one_request = self.columns is None and span.end is None and span.file.size <= storage.REQUEST_BYTES
         with self._open(span.file, None if is_one_request else 0) as file, naming(origin.path):
             footer = pq.read_metadata(file)
             groups = list(range(footer.num_row_groups))[span.start : span.end]
             own, added = self._chosen(footer.schema.to_arrow_schema(), span.file)
             chunks = parquet_batches.chunks_of(footer, groups, own)
-            is_remote = is_url(span.file.path) and not is_one_request
-            prefetches = is_remote and sum(chunk.total_compressed_size for chunk in chunks) <= _PREFETCH_BYTES
+            request = storage.locate(span.file.path).request_bytes
+            fetched = sum(chunk.total_compressed_size for chunk in chunks)
+            prefetches = (
+                request >= storage.REQUEST_BYTES and not is_one_request and fetched <= _PREFETCH_BYTES
+            )
             parquet = pq.ParquetFile(
                 file,
                 metadata=footer,
-                buffer_size=REQUEST_BYTES if is_remote else 1 << 20,
+                buffer_size=request,
                 pre_buffer=prefetches,
                 page_checksum_verification=True,
                 coerce_int96_timestamp_unit=_int96_unit(file, footer, groups, chunks),
@@ -136,7 +148,10 @@ class ParquetReader(DocumentReader):
                     table = parquet_batches.binary_as_string(table, origin, number)
                 for field, value in added.items():
                     table = table.append_column(field, pa.repeat(value, len(numbers)))
-                yield from_store(ArrowRows(table), origin, numbers), size
+                yield (
+                    _without_deleted(from_store(ArrowRows(table), origin, numbers), span.file, numbers),
+                    size,
+                )
                 number = numbers.stop
 
     def _chosen(self, schema: Any, file: InputFile) -> tuple[list[str] | None, dict[str, Any]]:
@@ -145,9 +160,7 @@ class ParquetReader(DocumentReader):
 
         if len(set(schema.names)) < len(schema.names):
             raise ValueError(f"{file.shown} has two columns of one name: {some(schema.names)}")
-        folders = {
-            k: pa.scalar(v, pa.string()) for k, v in _partition_values(file).items() if k not in schema.names
-        }
+        folders = {name: value for name, value in fields_of(file).items() if name not in schema.names}
         if self.columns is None:
             return None, folders
         selectors = {column: _selector(column, schema) for column in self.columns}
@@ -159,13 +172,14 @@ class ParquetReader(DocumentReader):
         return own, {name: folders.get(name, pa.scalar(None)) for name in absent if name not in roots}
 
 
-def _partition_values(file: InputFile) -> dict[str, str | None]:
-    pairs = (folder.partition("=") for folder in file.relative.split("/")[:-1])
-    return {
-        unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-        for key, equals, value in pairs
-        if key and equals
-    }
+def _without_deleted(batch: DocumentBatch, file: InputFile, numbers: range) -> DocumentBatch:
+    """`batch`, which has the rows `numbers` of `file`, without those that its table's log has deleted."""
+    if not (isinstance(file, DatasetFile) and file.deleted):
+        return batch
+    import numpy as np
+
+    deleted = np.unpackbits(np.frombuffer(file.deleted, np.uint8), count=numbers.stop - 1)
+    return batch.filter(deleted[numbers.start - 1 :] == 0)
 
 
 def _selector(path: str, fields: Any) -> str | None:
@@ -184,15 +198,19 @@ def _selector(path: str, fields: Any) -> str | None:
 
 
 def _int96_unit(file: IO[bytes], footer: Any, groups: list[int], chunks: Sequence[Any]) -> str:
-    """The unit for Spark's old timestamps. In nanoseconds, 9999-12-31 silently wraps round to 1816."""
+    """The unit for Spark's old timestamps: microseconds, unless some have nanoseconds and all fit that unit.
+
+    Spark cannot read a column of nanoseconds back, and in them 9999-12-31 silently wraps round to 1816.
+    """
     import pyarrow.parquet as pq
 
     if not (columns := list({c.path_in_schema: None for c in chunks if c.physical_type == "INT96"})):
-        return "ns"
+        return "us"
     fine, coarse = (
         pq.ParquetFile(file, metadata=footer, coerce_int96_timestamp_unit=unit).read_row_groups(
             groups, columns, use_threads=False
         )
         for unit in ("ns", "us")
     )
-    return "ns" if fine.cast(coarse.schema, safe=False).equals(coarse) else "us"
+    rounded = fine.cast(coarse.schema, safe=False)
+    return "ns" if rounded.equals(coarse) and not rounded.cast(fine.schema).equals(fine) else "us"

@@ -13,6 +13,7 @@ import attrs
 
 from curator_exec import CompositeStage, PreviewInfo, ProcessingStage, RunInfo, SpecError
 from curator_exec.toolkit import checks
+from curator_exec_stages._base.file_reader import refuse_skipping
 from curator_exec_stages._base.options import refuse
 from curator_exec_stages._base.reading import value_size
 from curator_exec_stages._documents.batch import DocumentBatch, from_store
@@ -250,6 +251,9 @@ class _List(_Part):
     def __init__(self, reader: TableReader, name: str) -> None:
         super().__init__(reader.params(), name)
         self._table, self._most_rows = reader._table, reader._most_rows
+
+    def preflight(self) -> None:
+        refuse_skipping(self)
 
 
 def _refuse_input(task: object) -> None:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
-from curator_exec import ProcessingStage, count, count_dropped
+from curator_exec import ProcessingStage, count, count_dropped, storage
 from curator_exec_stages._base.compression import decompressed, with_compressed
 from curator_exec_stages._base.file_reader import ReaderPart
 from curator_exec_stages._base.listing import Listing, Paths
 from curator_exec_stages._base.pieces import Span
 from curator_exec_stages._base.reading import BATCH_BYTES, MAX_LINE_BYTES, DocumentReader, Sized, batched
-from curator_exec_stages._base.storage import Options, open_file
+from curator_exec_stages._base.storage import Options
 from curator_exec_stages._documents import DocumentBatch
 from curator_exec_stages._documents.batch import with_store
 from curator_exec_stages._documents.origin import Origin
@@ -34,7 +34,7 @@ class WarcReader(DocumentReader):
     cut short, or are neither HTML nor plain text are dropped and counted.
 
     Args:
-        path: A file, a folder, a glob or a URL, or a list of them.
+        path: A file, a folder, a glob or a URL, or a list of them. A `key=value` subfolder adds a field.
         batch_bytes: About how much data, before extraction, makes one batch.
         files_per_task: How many small files may share a batch. By default they do only when there are many.
         storage_options: Passed to fsspec for a URL.
@@ -90,7 +90,7 @@ def require_warc_libraries() -> None:
 
 def warc_documents(path: str, options: Options = None) -> Iterator[dict[str, Any]]:
     """The documents in one WARC or WET file, as `WarcReader` gives them."""
-    with open_file(path, options) as file:
+    with storage.locate(path, options).open() as file:
         for _, page in _pages(file, path):
             yield {**page, "text": page_text(*page["text"])}
 

@@ -7,14 +7,15 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from curator_exec import count_dropped
+from curator_exec import count_dropped, storage
 from curator_exec.toolkit import checks
 from curator_exec_stages._base.file_reader import FileReader, ReaderPart
 from curator_exec_stages._base.input_file import InputFile
+from curator_exec_stages._base.left_out import refuse_left_out
 from curator_exec_stages._base.listing import Listing, Paths, list_files, shared_folder
 from curator_exec_stages._base.options import refuse
 from curator_exec_stages._base.pieces import part_name
-from curator_exec_stages._base.storage import Options, is_url
+from curator_exec_stages._base.storage import Options
 from curator_exec_stages._base.tars import tar_files
 from curator_exec_stages._images.samples import (
     IMAGE_EXTENSIONS,
@@ -25,10 +26,17 @@ from curator_exec_stages._images.samples import (
     is_image,
 )
 
-_EXTENSIONS = (".tar", ".tar.gz", ".tgz", *(f".{extension}" for extension in IMAGE_EXTENSIONS))
+_EXTENSIONS = (
+    ".tar",
+    ".tar.gz",
+    ".tar.bz2",
+    ".tar.xz",
+    ".tgz",
+    *(f".{extension}" for extension in IMAGE_EXTENSIONS),
+)
+_UNREADABLE = (".heic", ".heif", ".jxl", ".zip")
 _COMPANIONS = (".txt", ".json", ".cls", ".caption")
 _LOOSE_BATCH_BYTES = 256 << 20
-_REQUESTS_AT_ONCE = 16
 
 
 @attrs.frozen
@@ -87,9 +95,10 @@ class ImageReader(FileReader):
         return ReadImages(self, name)
 
     def _listing(self, limit: int | None = None) -> Listing:
-        found = list_files(self.path, _EXTENSIONS, self._options, companions=_COMPANIONS, limit=limit)
+        found = list_files(self.path, _EXTENSIONS, self._options, limit=limit)
+        refuse_left_out(found.files, found.others, _EXTENSIONS + _UNREADABLE)
         stems = {_stem(file) for file in found.files if is_image(file.path)}
-        beside = [file for file in found.companions if _stem(file) in stems]
+        beside = [f for f in found.others if f.path.lower().endswith(_COMPANIONS) and _stem(f) in stems]
         # Checkpoints know a companion by its path below the folder that the companions share.
         start = len(shared_folder(file.path.rpartition("/")[0] for file in beside))
         return found.with_files(
@@ -122,12 +131,8 @@ class ReadImages(ReaderPart):
     def process(self, task: Tar | LooseImages) -> ImageBatch:
         if isinstance(task, Tar):
             return ImageBatch(self._tar_samples(task.file), name=task.file.name)
-        if not is_url(task.samples[0][0].path):
-            return ImageBatch(map(self._loose_sample, task.samples), name=task.name)
-        from concurrent.futures import ThreadPoolExecutor
-
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-            return ImageBatch(pool.map(self._loose_sample, task.samples), name=task.name)
+        place = storage.locate(task.samples[0][0].path)
+        return ImageBatch(place.map(self._loose_sample, task.samples), name=task.name)
 
     def _loose_sample(self, files: Sequence[InputFile]) -> ImageSample:
         contents = {}

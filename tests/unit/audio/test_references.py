@@ -58,10 +58,10 @@ def test_rttm_comments_and_other_line_types_are_passed_over(file):
 @pytest.mark.parametrize(
     ("read", "line", "cause"),
     [
-        (read_rttm, "SPEAKER a 1 0,5 1 <NA> <NA> A <NA> <NA>", "the start is '0,5'"),
-        (read_rttm, "SPEAKER a 1 0 -1 <NA> <NA> A <NA> <NA>", "the duration is '-1'"),
-        (read_rttm, "SPEAKER a 1 nan 1 <NA> <NA> A <NA> <NA>", "the start is 'nan'"),
-        (read_rttm, "SPEAKER a 1 0 1e999 <NA> <NA> A <NA> <NA>", "the duration is '1e999'"),
+        (read_rttm, "SPEAKER a 1 0,5 1 <NA> <NA> A <NA> <NA>", "the start is not a time"),
+        (read_rttm, "SPEAKER a 1 0 -1 <NA> <NA> A <NA> <NA>", "the duration is not a time"),
+        (read_rttm, "SPEAKER a 1 nan 1 <NA> <NA> A <NA> <NA>", "the start is not a time"),
+        (read_rttm, "SPEAKER a 1 0 1e999 <NA> <NA> A <NA> <NA>", "the duration is not a time"),
         (read_rttm, "SPEAKER a 1 0 1 <NA> <NA> Ann Lee <NA> <NA>", "11 fields"),
         (read_rttm, "SPEAKER a 1 0 1 <NA> <NA> Ann Lee <NA>", "names cannot hold spaces"),
         (read_rttm, "SPEAKER a 1 0 1 <NA> <NA> <NA> <NA> <NA>", "should name the speaker"),

@@ -4,7 +4,6 @@ import json
 import lzma
 import os
 import random
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -263,13 +262,22 @@ def test_a_run_that_met_a_bad_line_resumes_with_skip(run, put, written):
     assert written() == ROWS * 2
 
 
-def test_a_skipped_task_says_which_files_and_how_many_rows(run, put):
+def test_a_skipped_file_costs_no_neighbour_and_says_how_many_rows_it_held(run, put):
     put("in/a.jsonl", CLEAN)
-    put("in/b.jsonl.gz", gzip.compress(CLEAN * 500 + b"{\n" + CLEAN))
-    (failure,) = run(
-        JsonlReader("in", files_per_task=2).with_({"JsonlReader": {"on_error": "skip"}})
-    ).failures
-    assert re.search(r"holds 1,506 readable rows of \S+a\.jsonl, \S+b\.jsonl\.gz$", failure.error)
+    bad = put("in/b.jsonl.gz", gzip.compress(CLEAN * 500 + b"{\n" + CLEAN)).resolve()
+    put("in/c.jsonl", CLEAN)
+    result = run(JsonlReader("in", files_per_task=3).with_({"JsonlReader": {"on_error": "skip"}}))
+    assert [row for batch in result.outputs for row in batch] == ROWS * 2
+    (failure,) = result.failures
+    assert failure.files == (str(bad),)
+    assert failure.error.endswith(f"skips 1,503 readable rows of {bad}")
+
+
+@pytest.mark.parametrize("line", ['{"text": "jo@example.org', '"jo@example.org"'])
+def test_an_error_does_not_quote_the_line(batches, put, line):
+    with pytest.raises(ValueError, match=r"a\.jsonl, line 1") as error:
+        batches(JsonlReader(put("a.jsonl", line)))
+    assert "example" not in str(error.value)
 
 
 def test_a_file_replaced_at_equal_size_is_not_read_in_pieces(put):

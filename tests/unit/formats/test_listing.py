@@ -5,9 +5,17 @@ from pathlib import Path
 
 import pytest
 
-from curator_exec import Pipeline, PreviewInfo, RunInfo, SpecError, StageError
-from curator_exec_stages import AudioReader, CsvReader, ImageReader, JsonlReader, JsonlWriter, WordCountFilter
-from curator_exec_stages._base import manifest
+from curator_exec import Pipeline, PreviewInfo, SpecError, StageError
+from curator_exec_stages import (
+    AudioReader,
+    CsvReader,
+    ExactDedup,
+    ImageReader,
+    JsonlReader,
+    JsonlWriter,
+    WarcReader,
+    WordCountFilter,
+)
 
 
 @pytest.fixture
@@ -29,11 +37,58 @@ def test_a_named_file_is_read_whatever_its_extension(ids, put):
     assert ids(put("data.txt", [{"id": 1}])) == [1]
 
 
-def test_plain_json_is_read_only_where_there_is_no_jsonl(ids, put):
-    put("in/part-0.json", [{"id": 0}])
+def test_plain_json_is_read_where_there_is_no_jsonl_and_may_describe_jsonl(ids, put):
+    put("in/info.json", [{"id": 0}])
     assert ids("in") == [0]
-    put("in/a.jsonl", [{"id": 1}])
+    put("in/a.jsonl", [{"id": 1, "text": "a"}])
     assert ids("in") == [1]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("b.json", [{"id": 2}]),
+        ("b.json", [{"x": 2}, {"x": 3}]),
+        ("b.json", '[\n {"x": 2},\n {"x": 3}\n]'),
+        ("b.jsonl.lz4", "packed"),
+        ("a.jsonl.1", [{"id": 2}]),
+        ("sub/b.parquet", "PAR1"),
+        ("b.xlsx", "PK"),
+    ],
+    ids=range(7),
+)
+def test_a_file_of_rows_is_left_out_only_on_request(ids, put, name, content):
+    put("in/a.jsonl", [{"id": 1}])
+    put(f"in/{name}", content)
+    with pytest.raises(SpecError, match=rf"would not be read: \S+/{name}\. .*\*\*/\*\.jsonl"):
+        ids("in")
+    assert ids("in/**/*.jsonl") == [1]
+
+
+@pytest.mark.parametrize(
+    ("reader", "names", "message"),
+    [
+        (JsonlReader, ["a.jsonl", "a.jsonl.gz"], "two forms"),
+        (CsvReader, ["a.csv.gz", "a.csv.zst"], "two forms"),
+        (ImageReader, ["a.tar", "a.tar.gz"], "two forms"),
+        (WarcReader, ["warc/a.warc.gz", "wet/a.warc.wet.gz"], "two forms"),
+        (ImageReader, ["a.png", "b.heic"], "would not be read"),
+        (AudioReader, ["a.wav", "b.m4a"], "would not be read"),
+    ],
+    ids=range(6),
+)
+def test_every_reader_refuses_twins_and_data_that_it_cannot_read(run, put, reader, names, message):
+    for name in names:
+        put(f"in/{name}", "data")
+    with pytest.raises(SpecError, match=message) as refusal:
+        run(reader("in"))
+    assert names[1] in str(refusal.value)
+
+
+def test_a_list_of_paths_reads_files_that_only_look_like_twins(ids, put):
+    put("in/a.jsonl", [{"id": 1}])
+    put("in/a.jsonl.gz", gzip.compress(b'{"id": 2}'))
+    assert ids(["in/*.jsonl", "in/*.gz"]) == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -123,40 +178,52 @@ def test_such_a_folder_is_read_when_it_is_asked_for(ids, put):
     assert ids("in/x/_staging") == ids("in/*/_staging/*.jsonl") == ids("in/*/_*") == [1]
 
 
-def test_earlier_output_in_the_input_is_passed_over_or_named(ids, run, put, warnings):
+def test_output_made_from_the_input_is_not_read_with_it(ids, run, put):
     put("raw/a.jsonl", [{"id": 1}])
-    run(JsonlReader("raw"), JsonlWriter("raw/v1"))
-    assert ids("raw") == [1]
+    for _ in range(2):
+        run(JsonlReader("raw"), JsonlWriter("raw/v1"))
+    assert ids("raw") == ids("raw/v1") == ids("raw/v*/*.jsonl") == [1]
     os.rename("raw", "data")
-    warnings.clear()
-    assert ids("data") == [1, 1]
-    assert "data/v1 together with other files" in warnings[0]
+    with pytest.raises(SpecError, match=r"data/v1 was made from \S+data, so"):
+        ids("data")
 
 
-def test_kept_and_dropped_rows_side_by_side_are_named(ids, run, put, warnings):
+def test_two_steps_of_one_dataset_are_read_together_only_on_request(ids, run, put):
+    run(JsonlReader(put("a.jsonl", [{"id": 1}])), JsonlWriter("out/first"))
+    run(JsonlReader("out/first"), JsonlWriter("out/second"))
+    with pytest.raises(SpecError, match=r"second was made from \S+first"):
+        ids("out")
+    assert ids(["out/first", "out/second"]) == [1, 1]
+
+
+def test_dropped_rows_are_read_only_when_they_are_asked_for(ids, run, put):
     put("a.jsonl", [{"id": 1, "text": "a b"}, {"id": 2, "text": "a"}])
-    run(JsonlReader("a.jsonl"), WordCountFilter(2, write_dropped="out/dropped"), JsonlWriter("out/kept"))
-    assert ids("out") == [2, 1]
-    assert "dropped rows return" in warnings[-1]
+    run(
+        JsonlReader("a.jsonl"), WordCountFilter(2, write_dropped="out/dropped/short"), JsonlWriter("out/kept")
+    )
+    assert ids("out") == ids("out/**/*.jsonl") == [1]
+    assert ids("out/dropped") == ids("out/dropped/short") == [2]
 
 
-def test_shards_of_one_dataset_are_read_without_a_warning(ids, run, put, warnings):
-    for n in range(2):
-        run(JsonlReader(put(f"{n}.jsonl", [{"id": n}])), JsonlWriter(f"out/{n}"))
-    assert (ids("out"), warnings) == ([0, 1], [])
+def test_a_corpus_that_grows_against_itself_is_read_whole(read, run, put, warnings):
+    for month, texts in [(1, "a"), (2, "ab"), (2, "ab"), (3, "abc")]:
+        reader = JsonlReader(put(f"{month}.jsonl", [{"text": text} for text in texts]))
+        dedup = ExactDedup(reference="corpus" if month > 1 else None)
+        run(reader, dedup, JsonlWriter(f"corpus/month={month}"))
+    warnings.clear()
+    assert read(JsonlReader("corpus")) == [{"text": t, "month": n} for n, t in enumerate("abc", 1)]
+    assert warnings == []
 
 
-@pytest.mark.parametrize(
-    ("reader", "name"), [(JsonlReader, "a.jsonl"), (ImageReader, "a.png"), (AudioReader, "a.wav")]
-)
-@pytest.mark.parametrize("path", ["in", "in/a.*"])
-def test_every_reader_warns_of_a_writer_that_did_not_finish(put, warnings, reader, name, path):
-    put(f"in/{name}", b"")
-    put(f"in/{name.replace('.', '2.')}", b"")
-    manifest.Manifest(complete=False).save(os.path.abspath("in"), None)
-    lister = reader(path).decompose()[0]
-    lister.before_run(RunInfo(run_id=name, stage="read", fingerprint="", work_dir="."))
-    assert "did not finish" in warnings[0]
+@pytest.mark.parametrize("path", ["out", "out/*", "out/half"])
+def test_a_folder_whose_run_did_not_finish_is_refused(ids, run, put, path):
+    put("in/a.jsonl", [{"id": 1}])
+    run(JsonlReader("in"), JsonlWriter("out/whole"))
+    put("in/b.jsonl", "not JSON")
+    with pytest.raises(StageError):
+        run(JsonlReader("in"), JsonlWriter("out/half"), checkpoint_dir="state")
+    with pytest.raises(SpecError, match="out/half has not finished"):
+        ids(path)
 
 
 @pytest.fixture
@@ -238,3 +305,15 @@ def test_a_skipped_task_of_any_reader_names_its_file(run, put, reader, name):
     path = put(name, "damaged")
     (failure,) = run(reader(path).with_({reader.__name__: {"on_error": "skip"}})).failures
     assert failure.files == (str(path.resolve()),)
+
+
+def test_the_stage_that_lists_cannot_skip(run, put):
+    with pytest.raises(SpecError, match="would give up all the input"):
+        run(JsonlReader(put("a.jsonl", [{}])).with_({"JsonlReader.list": {"on_error": "skip"}}))
+
+
+def test_a_large_file_that_cannot_be_split_costs_no_other(run, put):
+    put("in/a.csv", gzip.compress(os.urandom(200)))
+    put("in/b.csv", "id\n1\n")
+    result = run(CsvReader("in", batch_bytes=100).with_({"CsvReader": {"on_error": "skip"}}))
+    assert (result.outputs[0].column("id"), len(result.failures)) == (["1"], 1)

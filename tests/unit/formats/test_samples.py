@@ -47,8 +47,7 @@ def test_json_test_suite_as_field_values(shared_data, batches, put, written):
 @pytest.mark.slow
 def test_parquet_testing(shared_data, run, batches, put, written):
     for path in samples(shared_data / "formats/parquet", "*.parquet"):
-        unit = "us" if path.stem == "int96_from_spark" else "ns"
-        expected = pq.ParquetFile(path, coerce_int96_timestamp_unit=unit).read()
+        expected = pq.ParquetFile(path, coerce_int96_timestamp_unit="us").read()
         found = batches(ParquetReader(path))
         assert sum(len(batch.to_pylist()) for batch in found) == expected.num_rows, path
         if not found:
