@@ -9,8 +9,8 @@ from typing import IO, Any, ClassVar, Literal, Self, TypeVar
 
 import attrs
 
-from curator_exec import PreviewInfo, SpecError, count_dropped, report_failure
-from curator_exec.toolkit import checks
+from curator_exec import PreviewInfo, SpecError, count_dropped
+from curator_exec.toolkit import checks, report_failure
 from curator_exec_stages._base.compression import decompressed, with_compressed
 from curator_exec_stages._base.file_reader import FileReader, ReaderPart
 from curator_exec_stages._base.folder_fields import with_fields_of

@@ -25,16 +25,19 @@ def has_items(start: bytes) -> bool:
 def json_items(stream: IO[bytes], path: str, longest: int) -> Iterator[bytes]:
     """Each item, on one line, with its values spelt as in the file. Arrays may follow each other."""
     text = _Text(io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape"), path, longest)
-    if text.peek() == "{":
+    try:
+        if text.peek() == "{":
+            while text.peek():
+                yield _on_one_line(text.value())
         while text.peek():
-            yield _on_one_line(text.value())
-    while text.peek():
-        text.take("[")
-        mark = text.take("]") if text.peek() == "]" else ","
-        while mark == ",":
-            yield _on_one_line(text.value())
-            mark = text.take(",]")
-    text.file.detach()
+            text.take("[")
+            mark = text.take("]") if text.peek() == "]" else ","
+            while mark == ",":
+                yield _on_one_line(text.value())
+                mark = text.take(",]")
+    finally:
+        if not stream.closed:
+            text.file.detach()  # Otherwise it would close the file, which is not ours.
 
 
 def _on_one_line(value: str) -> bytes:

@@ -69,7 +69,7 @@ def test_rttm_comments_and_other_line_types_are_passed_over(file):
         (read_uem, "a 1 5", "3 fields"),
         (read_uem, "a 1 5 4", "before the start"),
         (read_chat, "*A:\thi \x15100_200", "not closed"),
-        (read_chat, "*A:\thi \x15200_100\x15", "'200_100'"),
+        (read_chat, "*A:\thi \x15200_100\x15", "in that order"),
         (read_chat, "A: hi \x15100_200\x15", "a CHAT line starts with"),
         (read_chat, " *B: hi \x15100_200\x15", "a CHAT line starts with"),
     ],
