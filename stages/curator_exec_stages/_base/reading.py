@@ -67,8 +67,6 @@ class DocumentReader(FileReader):
     _extensions: ClassVar[tuple[str, ...]] = ()
     _fallback_extensions: ClassVar[tuple[str, ...]] = ()
     _magic: ClassVar[bytes] = b""
-    # Arguments that format 1 checkpoints lack. While they have these values, `params` leaves them out.
-    _unrecorded_defaults: ClassVar[Mapping[str, Any]] = {}
     _bad_lines = 0
 
     def __init__(
@@ -121,10 +119,6 @@ class DocumentReader(FileReader):
 
     def _logs_bad_line(self) -> bool:
         return self._bad_lines < _BAD_LINES_LOGGED
-
-    def params(self) -> Mapping[str, Any]:
-        usual = self._unrecorded_defaults
-        return {name: v for name, v in super().params().items() if name not in usual or v != usual[name]}
 
     def for_preview(self, preview: PreviewInfo) -> Self:
         limited = super().for_preview(preview)

@@ -57,7 +57,6 @@ class CsvReader(DocumentReader):
     """
 
     _extensions = with_compressed(".csv") + _TABBED
-    _unrecorded_defaults = {"escape": None}
 
     def __init__(
         self,

@@ -52,7 +52,6 @@ class ParquetReader(DocumentReader):
 
     _extensions = (".parquet", ".parq", ".pq")
     _magic = b"PAR1"
-    _unrecorded_defaults = {"binary_as_string": False}
 
     def __init__(
         self,
