@@ -1,10 +1,10 @@
 """Helpers for people who write stages or backends. The stage library and the adapters use nothing else of the core's."""
 
+from curator_exec._authoring.context import position_in_source, report_failure, run_outputs
 from curator_exec._identity.caches import CacheIdentity
 from curator_exec._identity.files import file_digest
 from curator_exec._identity.stage import fingerprint
 from curator_exec._identity.untracked import untracked
-from curator_exec._authoring.context import position_in_source, report_failure, run_outputs
 from curator_exec._util import checks
 from curator_exec._util.files import atomic_write
 from curator_exec._util.functions import is_async

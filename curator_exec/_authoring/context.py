@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -92,6 +92,7 @@ class FailedPart(NamedTuple):
     input: str = ""
     traceback: str = ""
     task: bytes | None = None
+    files: tuple[str, ...] = ()
 
 
 class DroppedRows(NamedTuple):
@@ -216,10 +217,14 @@ def observe(name: str, values: Any, *, minimum: float | None = None, maximum: fl
     """
 
 
-def report_failure(error: str, *, task: int = 0) -> None:
-    """List the call's `task`-th task as failed, while the call and the run go on, whatever `on_error` says."""
+def report_failure(error: str, *, task: int = 0, files: Sequence[str] = ()) -> None:
+    """List the call's `task`-th task as failed, while the call and the run go on, whatever `on_error` says.
+
+    Args:
+        files: The files at fault, if they are only some of the task's.
+    """
     if (call := _call.get()) is not None:
-        call.reports.append(("failure", "", FailedPart(call.ids[task], error)))
+        call.reports.append(("failure", "", FailedPart(call.ids[task], error, files=tuple(files))))
 
 
 def claim_output(name: str, note: str = "") -> None:

@@ -26,7 +26,7 @@ def check_writable(path: str) -> Location:
 
 def keep_failed(failures: Sequence[Failure], path: str) -> None:
     """Replace the file with this run's failures, also if there are none."""
-    from curator_exec._worker.codec import dumps
+    from curator_exec.persistence import dumps
 
     check_writable(path).write(dumps({"format": _FORMAT, "failures": list(map(_record, failures))}))
 

@@ -88,7 +88,9 @@ def _as_seen_by(stage: str, spec: PipelineSpec, run: RunInfo, claims: Iterable[s
     branch = spec.stages[position := names.index(stage)].branch
     is_last = all(routes.apart(branch, later.branch) for later in spec.stages[position + 1 :])
     follows = any(isinstance(earlier, BarrierSpec) for earlier in spec.stages[:position])
-    return attrs.evolve(run, stage=stage, claimed=frozenset(claimed), notes=notes, is_last=is_last, follows_barrier=follows)
+    return attrs.evolve(
+        run, stage=stage, claimed=frozenset(claimed), notes=notes, is_last=is_last, follows_barrier=follows
+    )
 
 
 def repeats(barrier: BarrierSpec, outputs: list[Any]) -> bool:

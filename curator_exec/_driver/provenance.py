@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from curator_exec._driver.inputs import Inputs
+from curator_exec._driver.options import RunOptions
+from curator_exec._identity.sources import SourceKeys
 from curator_exec._planning.paths import OwnedPaths
 from curator_exec._spec.spec import PipelineSpec
-from curator_exec._util.identity import UnstableError, describe, digest, source_key
+from curator_exec._util.identity import UnstableError, describe, digest
 
 _MOST_INPUTS = 100_000
 
@@ -19,7 +21,7 @@ def sources_of(
     paths: OwnedPaths,
     given: Iterable[Any] | None,
     inputs: Inputs | None,
-    key: Callable[[Any], object] | None,
+    options: RunOptions,
 ) -> dict[str, str]:
     """The value of `RunInfo.sources`. It holds paths and digests, and nothing of the data.
 
@@ -29,23 +31,27 @@ def sources_of(
         return {}
     if inputs is None:
         first = spec.stages[0]
-        return paths.input_files() if paths.inputs() else {f"{first.name} #{_digest(first.stage.params())}": ""}
+        return (
+            paths.input_files() if paths.inputs() else {f"{first.name} #{_digest(first.stage.params())}": ""}
+        )
     tasks = given if isinstance(given, Sequence) and len(given) <= _MOST_INPUTS else [inputs.first()]
-    return dict(_source(key(task) if key else task) for task in tasks)
+    key = options.key or _name_or_itself
+    version = SourceKeys(options.key) if options.checkpoint_dir is not None else lambda _: ""
+    return {f"input #{_digest(key(task))}": _tried(version, task) for task in tasks}
 
 
-def _source(task: object) -> tuple[str, str]:
-    """A file, or a task that has a name, is still the same source after an edit."""
-    if isinstance(task, str | os.PathLike):
-        return f"input #{_digest(os.fspath(task))}", source_key(task, None)
-    name = getattr(task, "name", None)
-    if name and isinstance(name, str):
-        return f"input #{_digest(name)}", _digest(task)
-    return f"input #{_digest(task)}", ""
+def _name_or_itself(task: object) -> object:
+    """A task that has a name is still the same source after an edit, as a file is."""
+    name = None if isinstance(task, os.PathLike) else getattr(task, "name", None)
+    return name if name and isinstance(name, str) else task
 
 
 def _digest(value: object) -> str:
+    return digest(_tried(describe, value))[:16]
+
+
+def _tried(identify: Callable[[Any], str], value: object) -> str:
     try:
-        return digest(describe(value))[:16]
+        return identify(value)
     except UnstableError:
         return type(value).__name__

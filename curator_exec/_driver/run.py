@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import itertools
 import os
 import time
@@ -31,7 +32,7 @@ from curator_exec._identity.sources import SourceKeys
 from curator_exec._model.errors import CuratorError, UnsupportedError
 from curator_exec._model.paths import PathUse
 from curator_exec._planning.engine import Notice
-from curator_exec._planning.paths import own_paths
+from curator_exec._planning.paths import OwnedPaths, own_paths
 from curator_exec._planning.registry import find_backend
 from curator_exec._reporting.observer import Observer
 from curator_exec._reporting.result import RunResult
@@ -125,7 +126,7 @@ class Run:
             stage="",
             pipeline=spec.name,
             inputs=paths.inputs(),
-            sources=sources_of(spec, paths, self._inputs, inputs, options.key),
+            sources=sources_of(spec, paths, self._inputs, inputs, options),
             fingerprint=fingerprint(spec),
             work_dir=self._checkpoint.work_dir()
             if self._checkpoint
@@ -188,7 +189,8 @@ class Run:
                 raise
             checkpoint.note_end(identity.record(ended=True))
 
-    def _check_between_polls(self) -> None:
+    def _check_between_polls(self, paths: OwnedPaths) -> None:
+        paths.check()
         if self._checkpoint:
             self._checkpoint.lease.check()
         if self._watch:

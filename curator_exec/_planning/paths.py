@@ -58,7 +58,11 @@ class OwnedPaths:
         }
 
     def _of_readers(self) -> Iterator[PathUse]:
-        return (use for use in self._uses if (use.kind, use.argument) == ("input", "path") and use.files is not None)
+        return (
+            use
+            for use in self._uses
+            if (use.kind, use.argument) == ("input", "path") and use.files is not None
+        )
 
 
 @contextlib.contextmanager
@@ -95,8 +99,12 @@ def _checked(spec: PipelineSpec, others: Iterable[PathUse]) -> list[_Use]:
     named = [(use, f" of stage {s.name!r}") for s in spec.stages for use in s.stage.declared_paths()]
     uses = []
     for use, owner in (*named, *((use, "") for use in others)):
-        location = storage.locate(use.path, use.storage_options, private=use.private, owner=use.argument + owner)
-        uses.append(_Use(use, location, location.resolved(), f"{use.argument}={storage.shown(use.path)!r}{owner}"))
+        location = storage.locate(
+            use.path, use.storage_options, private=use.private, owner=use.argument + owner
+        )
+        uses.append(
+            _Use(use, location, location.resolved(), f"{use.argument}={storage.shown(use.path)!r}{owner}")
+        )
     outputs = [declared for declared in uses if declared.use.kind != "input"]
     problems = [
         *(_same_path(*pair) for pair in itertools.combinations(outputs, 2)),
@@ -117,7 +125,9 @@ def _same_path(first: _Use, second: _Use) -> str | None:
         return None
     if kinds == {"shared", "folder"} and not _same_format(first.use, second.use):
         return None
-    return f"{first.label} and {second.label} both write to {storage.shown(first.real)}: give each its own path"
+    return (
+        f"{first.label} and {second.label} both write to {storage.shown(first.real)}: give each its own path"
+    )
 
 
 def _nested(outer: _Use, inner: _Use) -> str | None:
@@ -154,9 +164,13 @@ def _replaces_input(outputs: list[_Use], source: _Use) -> str | None:
     for file in [source.location.path] if source.use.files is None else source.use.files:
         for folder, _, name in (path.rpartition("/") for path in _names_of(os.fspath(file), resolve)):
             if output := files.get(f"{folder}/{name}"):
-                return f"{output.label} is among this run's input ({storage.shown(file)}): choose another path"
+                return (
+                    f"{output.label} is among this run's input ({storage.shown(file)}): choose another path"
+                )
             if (output := folders.get(folder)) and name.lower().endswith(output.use.extensions):
-                return f"{output.label} holds this run's input ({storage.shown(file)}): write to another folder"
+                return (
+                    f"{output.label} holds this run's input ({storage.shown(file)}): write to another folder"
+                )
     return None
 
 

@@ -15,6 +15,7 @@ from curator_exec._reporting import funnel
 from curator_exec._reporting.bottleneck import as_code, find_bottleneck
 from curator_exec._reporting.formatting import finite
 from curator_exec._reporting.records import RunRecord
+from curator_exec._reporting.redaction import redacted
 
 FORMAT_VERSION = 1
 _OPENINGS = (
@@ -34,6 +35,7 @@ def checked_path(path: str | os.PathLike[str]) -> storage.Location:
 
 def save(result: RunRecord, file: storage.Location) -> None:
     """Write the report whole, or leave the file as it was."""
+    result = redacted(result)
     if file.name.lower().endswith(".json"):
         text = json.dumps(_document(result), indent=1, allow_nan=False) + "\n"
     else:

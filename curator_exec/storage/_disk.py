@@ -95,7 +95,9 @@ class OnDisk(Location):
             check()
 
     @contextlib.contextmanager
-    def publish(self, *, sync: bool = False, exclusive: bool = False, scratch: Location | None = None) -> Iterator[IO[bytes]]:
+    def publish(
+        self, *, sync: bool = False, exclusive: bool = False, scratch: Location | None = None
+    ) -> Iterator[IO[bytes]]:
         self.parent.make_folder()
         partial = OnDisk(f"{(scratch or self.parent).path}/.curator-exec-{os.urandom(8).hex()}.partial")
         mode = 0o600 if self.private_root else 0o666

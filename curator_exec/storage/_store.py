@@ -154,14 +154,22 @@ class InStore(Location):
                 yield remote if read_ahead == 0 else io.BufferedReader(remote, read_ahead or REQUEST_BYTES)
 
     @contextlib.contextmanager
-    def publish(self, *, sync: bool = False, exclusive: bool = False, scratch: Location | None = None) -> Iterator[IO[bytes]]:
+    def publish(
+        self, *, sync: bool = False, exclusive: bool = False, scratch: Location | None = None
+    ) -> Iterator[IO[bytes]]:
         with tempfile.NamedTemporaryFile() as spool:
             with open(spool.name, "wb") as file:
                 yield file
-            self._upload(lambda system, path, **how: system.put_file(spool.name, path, **how), exclusive, scratch)
+            self._upload(
+                lambda system, path, **how: system.put_file(spool.name, path, **how), exclusive, scratch
+            )
 
-    def write(self, data: bytes, *, sync: bool = False, exclusive: bool = False, scratch: Location | None = None) -> None:
-        self._upload(lambda system, path, **how: system.pipe_file(path, bytes(data), **how), exclusive, scratch)
+    def write(
+        self, data: bytes, *, sync: bool = False, exclusive: bool = False, scratch: Location | None = None
+    ) -> None:
+        self._upload(
+            lambda system, path, **how: system.pipe_file(path, bytes(data), **how), exclusive, scratch
+        )
 
     def _upload(self, send: Callable[..., object], exclusive: bool, scratch: Location | None) -> None:
         if not self._system().async_impl:

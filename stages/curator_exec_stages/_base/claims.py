@@ -20,7 +20,9 @@ def claim(path: str, written: Written) -> None:
 def stamped(written: Written, file: Location, data: bytes) -> Written:
     """`written` with what a resumed run needs to tell whether `file` still holds `data`."""
     found = file.info()
-    return written._replace(checksum=f"{zlib.crc32(data):08x}", version=digest(found.version) if found else "")
+    return written._replace(
+        checksum=f"{zlib.crc32(data):08x}", version=digest(found.version) if found else ""
+    )
 
 
 def claims_in(folder: Location, run: RunInfo) -> tuple[dict[str, Written], list[str]]:

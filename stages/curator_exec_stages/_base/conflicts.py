@@ -9,8 +9,8 @@ from typing import Literal
 import attrs
 
 from curator_exec import RunInfo, SpecError
-from curator_exec_stages._base.listing import some
 from curator_exec_stages._base.manifest import Manifest, Written
+from curator_exec_stages._base.messages import some
 from curator_exec_stages._base.storage import digest
 
 Mode = Literal["update", "overwrite", "append", "error"]
@@ -39,12 +39,16 @@ class Earlier:
         manifest, run = self.manifest, self.run
         held = sorted({*self.files, *alike})
         if self.mode == "error" and held and not self.vouched and manifest.checkpoint not in self.checkpoints:
-            raise SpecError(f'{self.folder} already holds {some(held)}: use mode="overwrite" or mode="append"')
+            raise SpecError(
+                f'{self.folder} already holds {some(held)}: use mode="overwrite" or mode="append"'
+            )
         if not self.files or self.mode == "overwrite":
             return
         if self.mode == "append":
             before = self._own_sources() if manifest.finished else {}
-            if changed := [name for name, version in before.items() if run.sources.get(name, version) != version]:
+            if changed := [
+                name for name, version in before.items() if run.sources.get(name, version) != version
+            ]:
                 raise SpecError(
                     f"the rows of {some(changed, 3)} were appended to {self.folder}, and it has changed since. To "
                     "append it again, use a new checkpoint_dir and leave out the other inputs that were appended. "
@@ -58,9 +62,10 @@ class Earlier:
             is_alike = not (manifest.inputs or run.inputs) or set(manifest.inputs) & set(run.inputs)
             if not is_alike and not self._is_resumed:
                 raise self._refusal(f"output that was made from {some(manifest.inputs, 3) or 'other inputs'}")
-        elif (gone := self._gone(before := self._all_sources())) and (run.inputs or not self._is_resumed):
+        elif run.inputs or not self._is_resumed:
+            gone = self._gone(self._all_sources())
             # Leaving out the input that made a run fail costs no finished work.
-            if manifest.finished or len(gone) == len(before):
+            if gone and (manifest.finished or len(gone) == len(self._all_sources())):
                 sources = some(gone, 3) if manifest.inputs else "other inputs"
                 raise self._refusal(f"output that was made from {sources}, which this run does not read")
 

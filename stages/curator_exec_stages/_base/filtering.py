@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, cast
 import attrs
 
 from curator_exec import PathUse, ProcessingStage, RunInfo, count_dropped
+from curator_exec.storage import Location
 from curator_exec.toolkit import checks
 from curator_exec_stages._base.text_stage import NO_TEXT, TextStage, checked_batch, each_text
 from curator_exec_stages._documents.batch import DocumentBatch
@@ -67,10 +68,10 @@ class DocumentFilter(TextStage):
     @functools.cached_property
     def _aside(self) -> DocumentWriter | None:
         if not isinstance(self.write_dropped, str | os.PathLike):
-            return self.write_dropped
+            return self.write_dropped and self.write_dropped.for_dropped_rows()
         from curator_exec_stages._formats.jsonl_writer import JsonlWriter
 
-        return JsonlWriter(self.write_dropped)
+        return JsonlWriter(self.write_dropped).for_dropped_rows()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -95,6 +96,9 @@ class DocumentFilter(TextStage):
     def declared_paths(self) -> Iterator[PathUse]:
         if self._aside:
             yield from (attrs.evolve(use, argument="write_dropped") for use in self._aside.declared_paths())
+
+    def _output_folders(self) -> Iterable[Location]:
+        return self._aside._output_folders() if self._aside else ()
 
     def preflight(self) -> None:
         if self._aside:

@@ -122,11 +122,14 @@ def load(folder: Location, *, upgrade: bool = False) -> Manifest | None:
     try:
         fields = {**json.loads((folder / MANIFEST).read())}
         if (version := fields.pop("version", None)) not in (1, 2, _VERSION):
-            raise ValueError(f"its format is version {version}, and this release reads up to version {_VERSION}")
+            raise ValueError(
+                f"its format is version {version}, and this release reads up to version {_VERSION}"
+            )
         if "files" not in fields:
             raise ValueError(f"its format is version {version}, but it lists no files")
         if version == _VERSION:
-            return Manifest(**fields | {"files": {name: Written(*row) for name, row in fields["files"].items()}})
+            fields["files"] = {name: Written(*row) for name, row in fields["files"].items()}
+            return Manifest(**fields)
         from curator_exec_stages._base import old_manifests
 
         return old_manifests.upgraded(fields, folder) if upgrade else old_manifests.described(fields)

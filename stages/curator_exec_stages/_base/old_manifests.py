@@ -27,7 +27,9 @@ def described(fields: Mapping[str, Any]) -> Manifest:
     checkpoint, kept = digest(fields.get("work_dir", "")), set(fields.get("kept", ()))
     files = {}
     for name, size in fields["files"].items():
-        written = _written(name, fields.get("written_in", {}).get(name, 0), fields.get("stamps", {}).get(name))
+        written = _written(
+            name, fields.get("written_in", {}).get(name, 0), fields.get("stamps", {}).get(name)
+        )
         files[name] = written._replace(
             size=written.size if size is None else size, checkpoint="" if name in kept else checkpoint
         )
@@ -66,7 +68,9 @@ def upgraded(fields: Mapping[str, Any], folder: Location) -> Manifest:
             (folder / WORK / found[0]).move_to(work.place_for(_written(found[1], int(found[2]), None).id))
     if returning:
         staged = work.staged()
-        manifest.moves = {name: staged[file.id][0] for name, file in manifest.files.items() if file.id in staged}
+        manifest.moves = {
+            name: staged[file.id][0] for name, file in manifest.files.items() if file.id in staged
+        }
     manifest.save(folder)
     return manifest
 

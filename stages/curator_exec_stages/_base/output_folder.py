@@ -151,7 +151,9 @@ class OutputFolder:
     def before_run(self, run: RunInfo) -> None:
         """Refuse to replace what is not the run's own, and have the checkpoint redo files that are damaged."""
         try:
-            begun = Publication(self.location, run, self.mode, self._extensions, dropped=self.holds_dropped_rows)
+            begun = Publication(
+                self.location, run, self.mode, self._extensions, dropped=self.holds_dropped_rows
+            )
         except OSError as error:
             raise SpecError(f"cannot write to {self.location}: {error}") from error
         self._driver.publication = begun
@@ -169,7 +171,9 @@ class OutputFolder:
         appended = f".append-{self._terms.generation:04d}" if self._terms and self._terms.generation else ""
         return f"{partition}{file_stem(name)}{appended}{extension}"
 
-    def write(self, name: str, data: bytes, *, rows: int = 1, origins: Callable[[], Collection[str]] = tuple) -> str:
+    def write(
+        self, name: str, data: bytes, *, rows: int = 1, origins: Callable[[], Collection[str]] = tuple
+    ) -> str:
         """In a worker: write and claim the file that `name_for` named. Returns the path where it is now.
 
         Args:
@@ -194,15 +198,21 @@ class OutputFolder:
             place.in_place_of(final).write(data, sync=bool(terms.checkpoint))
         if terms.checkpoint:
             known = " ".join(map(digest, inputs)) if len(inputs := origins()) <= _MOST_ORIGINS else ""
-            written = claims.stamped(written, place, data)._replace(checkpoint=terms.checkpoint, origins=known)
+            written = claims.stamped(written, place, data)._replace(
+                checkpoint=terms.checkpoint, origins=known
+            )
         claims.claim(final.path, written)
         return WrittenFile(final.path, rows) if place is final else StagedPath(place.path, final.path, rows)
 
-    def _write_in_place(self, work: WorkFolder, name: str, data: bytes, written: Written, terms: _Terms) -> bool:
+    def _write_in_place(
+        self, work: WorkFolder, name: str, data: bytes, written: Written, terms: _Terms
+    ) -> bool:
         """False if another attempt was first. Neither may replace the other: the driver knows which one counts."""
         (marker := work.marker(name, written.id, written.size)).write(b"")
         try:
-            (self.location / name).write(data, sync=bool(terms.checkpoint), exclusive=True, scratch=work.location)
+            (self.location / name).write(
+                data, sync=bool(terms.checkpoint), exclusive=True, scratch=work.location
+            )
         except FileExistsError:
             marker.remove()
             return False

@@ -12,8 +12,8 @@ from curator_exec import RunInfo, SpecError, revoke_output, storage
 from curator_exec.storage import Entry, Location
 from curator_exec_stages._base import claims, manifest
 from curator_exec_stages._base.conflicts import Earlier, Mode
-from curator_exec_stages._base.listing import some
 from curator_exec_stages._base.manifest import Manifest, Written
+from curator_exec_stages._base.messages import some
 from curator_exec_stages._base.storage import digest
 from curator_exec_stages._base.work_folder import WorkFolder, files_in
 
@@ -160,11 +160,15 @@ class Publication:
         """Remove what unfinished runs left, except for what the checkpoint vouches for."""
         stale = {name: None for name in found.present if _PARTIAL.fullmatch(name)}
         if self.in_place:
-            stale |= dict.fromkeys(name for name in ours if name not in intact or name not in self._earlier.vouched)
+            stale |= dict.fromkeys(
+                name for name in ours if name not in intact or name not in self._earlier.vouched
+            )
         self._folder.map(lambda name: (self._folder / name).remove(), stale)
         manifest.remove_empty_partitions(self._folder, stale)
         if self.in_place:
-            files = {name: file for name, file in self._known.files.items() if name in ours and name not in stale}
+            files = {
+                name: file for name, file in self._known.files.items() if name in ours and name not in stale
+            }
             self._known = attrs.evolve(self._next, files=files)
             self._known.save(self._folder)
         self._work.keep_only(found.work, {file.id for file in intact.values()})
@@ -185,7 +189,10 @@ class Publication:
                     f"{self._folder} lacks {name}, which was written. Every node must see the same folder, and "
                     "nothing may remove its files during a run"
                 )
-        ours = {name: found.present[name].size for name in {*found.ours, *self._earlier.files} & found.present.keys()}
+        ours = {
+            name: found.present[name].size
+            for name in {*found.ours, *self._earlier.files} & found.present.keys()
+        }
         if in_the_way := sorted(self._staged.keys() & found.present.keys() - ours.keys()):
             raise FileExistsError(in_the_way_message(self._folder / in_the_way[0]))
         staying = attrs.evolve(self._earlier, run=run).staying(new)
@@ -205,7 +212,9 @@ class Publication:
         place = self._work.place_for(file_id := os.urandom(10).hex())
         place.in_place_of(self._folder / name).write(data, sync=bool(self.checkpoint))
         file = self._next.files.get(name, Written(file_id, 0))._replace(size=len(data))
-        self._next.files[name] = claims.stamped(file, place, data) if self.checkpoint or file.checksum else file
+        self._next.files[name] = (
+            claims.stamped(file, place, data) if self.checkpoint or file.checksum else file
+        )
         self._staged[name] = place.name
 
     def seal(self, partition_types: Mapping[str, str]) -> None:
@@ -218,7 +227,9 @@ class Publication:
             self._lease.confirm()  # Otherwise the folder is another run's now.
         if succeeded and self._is_sealed:
             self._next.finished, self._next.moves = True, self._staged
-            self._next.removals = {name: n for name, n in self._leftovers.items() if name not in self._next.files}
+            self._next.removals = {
+                name: n for name, n in self._leftovers.items() if name not in self._next.files
+            }
             self._next.save(self._folder)
             self._next.complete_swap(self._folder, self._lease)
             if not self._next.finished:

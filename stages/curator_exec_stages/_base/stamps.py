@@ -14,10 +14,9 @@ from collections.abc import Sequence
 
 import attrs
 
-from curator_exec import RunInfo
-from curator_exec.toolkit import atomic_write
+from curator_exec import RunInfo, storage
 from curator_exec_stages._base.input_file import InputFile
-from curator_exec_stages._base.storage import digest, is_url
+from curator_exec_stages._base.storage import digest
 
 _BYTES_IN_ALL = 64 << 20
 _LEAST_BYTES_PER_FILE = 4 << 10
@@ -29,14 +28,12 @@ def stamped(files: Sequence[InputFile], run: RunInfo) -> tuple[InputFile, ...]:
     """`files`, with a new version for each whose stamp is not the one that the checkpoint first saw."""
     from concurrent.futures import ThreadPoolExecutor
 
-    local = [file for file in files if not is_url(file.path)]
+    work = storage.locate(run.work_dir, private=True)
+    local = [file for file in files if work.at(file.path).local]
     if not local:
         return tuple(files)
-    path = f"{run.work_dir}/inputs/{digest(run.stage)}.v{_FORMAT}.json"
-    first: dict[str, tuple[int, str]] = {}
-    if os.path.exists(path):
-        with open(path, "rb") as stored:
-            first = json.load(stored)
+    record = work / f"inputs/{digest(run.stage)}.v{_FORMAT}.json"
+    first: dict[str, tuple[int, str]] = json.loads(record.read()) if record.info() else {}
     share, known = max(_BYTES_IN_ALL // len(local), _LEAST_BYTES_PER_FILE), len(first)
     budgets = [first[file.path][0] if file.path in first else share for file in local]
     changed = {}
@@ -45,9 +42,7 @@ def stamped(files: Sequence[InputFile], run: RunInfo) -> tuple[InputFile, ...]:
             if stamp != first.setdefault(file.path, (budget, stamp))[1]:
                 changed[file.path] = attrs.evolve(file, version=stamp)
     if len(first) > known:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with atomic_write(path, sync=True) as record:
-            record.write(json.dumps(first).encode())
+        record.write(json.dumps(first).encode(), sync=True)
     return tuple(changed.get(file.path, file) for file in files)
 
 

@@ -1,8 +1,8 @@
 """The hidden folder inside an output folder, where a run keeps what it has not published yet.
 
-    RUN_ID.open               Workers write only while their run's file is there.
-    ID.staged, or ID/NAME     A file that waits to be published. ID is different for each attempt.
-    begun/NAME.ID.SIZE        Says that NAME is ours. It is made before a file is written in place.
+RUN_ID.open               Workers write only while their run's file is there.
+ID.staged, or ID/NAME     A file that waits to be published. ID is different for each attempt.
+begun/NAME.ID.SIZE        Says that NAME is ours. It is made before a file is written in place.
 """
 
 from __future__ import annotations

@@ -61,7 +61,9 @@ def encode(table: Any, batch: DocumentBatch, compression: str | None, in_folders
         for field, column in zip(in_folders.schema, in_folders.columns, strict=True)
         if column.null_count < len(column)
     }
-    return _bytes(table, table.schema.metadata or {}, {"sources": sources, "partitions": partitions}, compression)
+    return _bytes(
+        table, table.schema.metadata or {}, {"sources": sources, "partitions": partitions}, compression
+    )
 
 
 def _bytes(table: Any, metadata: dict[bytes, bytes], note: dict[str, Any], compression: str | None) -> bytes:
@@ -109,8 +111,10 @@ def _partition_types(files: Sequence[_File]) -> dict[str, str]:
             other = first.setdefault(field, file)
             if merged.setdefault(field, kind) != kind:
                 try:
-                    both = ([pa.field(field, pa.type_for_alias(alias))] for alias in (merged[field], kind))
-                    merged[field] = str(schemas.merge_fields(*both)[0].type)
+                    one, another = (
+                        [pa.field(field, pa.type_for_alias(alias))] for alias in (merged[field], kind)
+                    )
+                    merged[field] = str(schemas.merge_fields(one, another)[0].type)
                 except ValueError:
                     raise _clash_error(schemas.Clash((field,), merged[field], kind), other, file) from None
     return merged

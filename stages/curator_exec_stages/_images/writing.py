@@ -33,7 +33,9 @@ class WebDatasetWriter(FileWriter[ImageBatch]):
                 member = tarfile.TarInfo(name)  # It has no time or owner, so equal batches give equal tars.
                 member.size = len(content)
                 tar.addfile(member, io.BytesIO(content))
-        return self._folder.write(self._folder.name_for(_shard_name(task), ".tar"), file.getvalue(), rows=task.num_rows)
+        return self._folder.write(
+            self._folder.name_for(_shard_name(task), ".tar"), file.getvalue(), rows=task.num_rows
+        )
 
 
 def _shard_name(batch: ImageBatch) -> str:

@@ -74,10 +74,13 @@ def test_what_cannot_be_mistaken_for_output_is_allowed(other):
 
 
 def test_the_report_is_checked_too():
-    Path("a.json").write_text("mine")
+    Path("a.json").touch()
     with pytest.raises(SpecError, match=r"report=.* is among this run's input"):
         run(PathUse("a.json", "input"), report="a.json")
-    assert Path("a.json").read_text() == "mine"
+    Path("b.json").write_text("mine")
+    with pytest.raises(SpecError, match=r"report='b\.json' would replace a file that holds other data"):
+        run(OUT, report="b.json")
+    assert Path("b.json").read_text() == "mine"
 
 
 def test_a_failed_run_lets_go():
