@@ -70,6 +70,7 @@ class DocumentWriter(FileWriter[DocumentBatch]):
 
     _is_base = True
     extension: str = ""
+    _rows_keep_fields = False
 
     def __init__(
         self,
@@ -109,7 +110,8 @@ class DocumentWriter(FileWriter[DocumentBatch]):
             return self._write(task, "")
         note_fields(task, *self.partition_by)
         # Written now, as a filter that calls this for its dropped rows does not look at the result.
-        paths = [self._write(rows, folders) for folders, rows in partitions(task, self.partition_by)]
+        parts = partitions(task, self.partition_by, rows_keep_fields=self._rows_keep_fields)
+        paths = [self._write(rows, folders) for folders, rows in parts]
         return (path for path in paths)
 
     def after_run(self, run: RunInfo) -> None:

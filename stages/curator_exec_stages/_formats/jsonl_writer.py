@@ -28,6 +28,7 @@ class JsonlWriter(DocumentWriter):
     """
 
     _extensions = JsonlReader._extensions
+    _rows_keep_fields = True
 
     def __init__(
         self,

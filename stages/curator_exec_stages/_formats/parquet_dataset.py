@@ -94,7 +94,9 @@ def unify(places: Mapping[str, Location], folder: OutputFolder, compression: str
             raise _clash_error(clash, old, next(wider, old)) from None
         own = base64.b64encode(old.own.remove_metadata().serialize()).decode()
         note = {"sources": old.sources, "partitions": old.partitions, "own": own}
-        folder.put(old.path, _bytes(table, {}, note, compression))
+        # Hugging Face ignores a feature whose column has another type now. What pandas noted would be wrong.
+        features = {key: value for key, value in (old.schema.metadata or {}).items() if key == b"huggingface"}
+        folder.put(old.path, _bytes(table, features, note, compression))
 
     with ThreadPoolExecutor(_THREADS) as pool:
         files = list(pool.map(inspect, places))

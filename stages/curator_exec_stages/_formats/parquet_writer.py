@@ -30,7 +30,7 @@ class ParquetWriter(DocumentWriter):
         mode: For output that is already there: "update" (replace only the pipeline's own), "overwrite", "append"
             or "error".
         compression: A Parquet codec, or None.
-        types: Casts by field or field path: "json" (any value as JSON text), "string" (likewise, but text stays as it is),
+        types: Casts by field or field path: "json" (any value, in Parquet's JSON type), "string" (JSON text, but text stays as it is),
             or an Arrow type's name such as "int64".
         partition_by: A field, or several. Rows go into subfolders named after their values, as in `lang=en/`.
             As in Hive, a top-level field is then in the folder's name only.
@@ -85,6 +85,7 @@ class ParquetWriter(DocumentWriter):
         table = table.drop_columns(in_folders.schema.names)
         if not table.num_columns:
             table = pa.table({schemas.PLACEHOLDER.name: pa.nulls(len(batch))})
+        table = schemas.in_microseconds(table, keep={*columns, *(str(location[0]) for location in nested)})
         return parquet_dataset.encode(schemas.storable(table), batch, self.compression, in_folders)
 
     def _finish(self, files: Mapping[str, storage.Location]) -> Mapping[str, str]:
@@ -106,7 +107,7 @@ def _are_casts(types: Any) -> bool:
 def _arrow_type(alias: str) -> Any:
     import pyarrow as pa
 
-    return pa.string() if alias == "json" else pa.type_for_alias(alias)
+    return pa.json_() if alias == "json" else pa.type_for_alias(alias)
 
 
 def _as_text(value: Any, as_json: bool) -> str | None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -27,6 +28,19 @@ def storable(table: Any) -> Any:
 
     schema = pa.schema([field.with_type(map_type(field.type, filled)) for field in table.schema])
     return table if schema == table.schema else conform(table, schema)
+
+
+def in_microseconds(table: Any, keep: Collection[str]) -> Any:
+    """`table` with timestamps in microseconds wherever no value changes, since Spark cannot read nanoseconds."""
+
+    def coarser(kind: Any) -> Any:
+        return pa.timestamp("us", kind.tz) if types.is_timestamp(kind) and kind.unit == "ns" else kind
+
+    for at, field in enumerate(table.schema):
+        if field.name not in keep and (kind := map_type(field.type, coarser)) != field.type:
+            with contextlib.suppress(pa.ArrowException):
+                table = table.set_column(at, field.with_type(kind), table.column(at).cast(kind))
+    return table
 
 
 def merge_fields(first: Iterable[Any], second: Iterable[Any], path: tuple[str, ...] = ()) -> list[Any]:

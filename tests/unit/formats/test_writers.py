@@ -50,12 +50,40 @@ def test_partitions_keep_rows_as_they_are_and_stale_ones_go(run, put, read):
 
 
 def test_any_text_comes_back_from_its_folders_name(run, read):
-    values = ["007", "7", "../up", "a/b", "a=b", "100%", "%41", "a b ", "*", "é文", "\n", "..", "", None]
+    values = ["007", "7", "../up", "a/b", "a=b", "100%", "%41", "a b ", "*", "é文", "\n", "..", "NULL", None]
     rows = [{"n": n, "key": value} for n, value in enumerate(values)]
     run(ParquetWriter("out", partition_by="key"), inputs=batches(rows))
     assert (os.listdir(), len(tree())) == (["out"], 2 * len(values))
     assert sorted(read(ParquetReader("out")), key=lambda row: row["n"]) == rows
     assert ds.dataset("out", partitioning="hive").to_table().sort_by("n").to_pylist() == rows
+    duckdb = pytest.importorskip("duckdb")
+    assert duckdb.sql("SELECT n, key FROM 'out/*/*.parquet' ORDER BY n").fetchall() == list(enumerate(values))
+
+
+def test_partition_fields_keep_their_names_and_types(run, read):
+    rows = [{"n": 0, "_source": "007", "year": 2024, "kept": True, "day": datetime.date(2024, 5, 1)}]
+    run(ParquetWriter("out", partition_by=["_source", "year", "kept", "day"]), inputs=batches(rows))
+    assert read(ParquetReader("out")) == rows
+    assert pq.read_table("out").select(["n", "_source"]).num_rows == 1
+
+
+def test_an_empty_text_names_no_folder(run, read):
+    rows = [{"lang": "", "n": 0}, {"lang": None, "n": 1}]
+    with pytest.raises(StageError, match="row 1: 'lang' is an empty text"):
+        run(ParquetWriter("out", partition_by="lang"), inputs=batches(rows))
+    run(JsonlWriter("out", partition_by="lang"), inputs=batches(rows))
+    assert (tree()[0], read(JsonlReader("out"))) == ("lang=__HIVE_DEFAULT_PARTITION__", rows)
+
+
+def test_timestamps_are_stored_in_nanoseconds_only_where_a_value_needs_that(run):
+    def times(*numbers):
+        return pa.array(numbers, pa.timestamp("ns", "UTC"))
+
+    tables = [pa.table({"whole": times(1000), "fine": times(n), "asked": times(0)}) for n in (1000, 1001)]
+    run(ParquetWriter("out", types={"asked": "timestamp[ns]"}), inputs=batches(*tables))
+    table = pq.read_table("out")
+    assert [field.type.unit for field in table.schema] == ["us", "ns", "ns"]
+    assert table["fine"].cast("int64").to_pylist() == [1000, 1001]
 
 
 def test_the_name_for_null_is_not_taken_by_text(run, read):
