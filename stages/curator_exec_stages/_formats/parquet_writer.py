@@ -30,8 +30,8 @@ class ParquetWriter(DocumentWriter):
         mode: For output that is already there: "update" (replace only the pipeline's own), "overwrite", "append"
             or "error".
         compression: A Parquet codec, or None.
-        types: Casts by field or field path: "json" (any value, in Parquet's JSON type), "string" (JSON text, but text stays as it is),
-            or an Arrow type's name such as "int64".
+        types: Casts by field or field path: "json" (any value, in Parquet's JSON type), "string" (JSON text, but
+            text stays as it is), or an Arrow type's name such as "int64".
         partition_by: A field, or several. Rows go into subfolders named after their values, as in `lang=en/`.
             As in Hive, a top-level field is then in the folder's name only.
         storage_options: Passed to fsspec for a URL.
