@@ -14,6 +14,8 @@ SLOW = Path(__file__).parent / "slow"
 ENGINES = ["ray_data", "ray_actor_pool", "xenna"]
 _CLUSTER_VARIABLES = ("RAY_ADDRESS", "RAY_AUTH_TOKEN", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")
 
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # An S3 client without keys would ask the cloud for some.
+
 
 def pytest_addoption(parser):
     parser.addoption("--fast", action="store_true", help="leave out slow tests, and all that need a cluster")

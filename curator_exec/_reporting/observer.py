@@ -123,13 +123,10 @@ class Observer:
 
         try:
             save(self._result, path)
-        except (
-            OSError,
-            SpecError,
-        ) as error:  # Raising would cost the caller the outputs, or hide the run's own error.
-            self._warn(
-                f"the report could not be written to {path}: {getattr(error, 'strerror', None) or error}"
-            )
+        except (OSError, SpecError) as error:
+            # Raising would cost the caller the outputs, or hide the run's own error.
+            reason = getattr(error, "strerror", None) or error
+            self._warn(f"the report could not be written to {path}: {reason}")
 
     def _print_summary(self) -> None:
         from curator_exec._reporting.table import headline, skipped_tasks, summary

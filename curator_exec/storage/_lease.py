@@ -194,7 +194,8 @@ def lease(file: Location, *, what: str = "", wait: bool = False) -> Iterator[Lea
 
 def held_lease(file: Location) -> Lease | None:
     """The lease in `file`, if this process has taken it."""
-    return next((held for held in list(_held.values()) if held._file.path == file.path and held._until), None)
+    newest_first = reversed(list(_held.values()))
+    return next((held for held in newest_first if held._file.path == file.path and held._until), None)
 
 
 @contextlib.contextmanager

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import shutil
 import socket
 import subprocess
@@ -80,7 +79,6 @@ def s3_options():
     """The `storage_options` for the server, which has the bucket `tests`."""
     import fsspec
 
-    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     with _seaweed() if shutil.which("weed") else _moto() as port:
         options = {"endpoint_url": f"http://127.0.0.1:{port}", **_CREDENTIALS}
         fsspec.filesystem("s3", **options).call_s3("create_bucket", Bucket="tests")

@@ -175,6 +175,7 @@ class Publication:
 
     def settle(self, run: RunInfo) -> dict[str, Location]:
         """Stop the workers' writes, and choose the files to publish. Returns where each of them is now."""
+        self._confirm_lease()
         self._work.gate(self._run_id).remove()
         found = _Contents.of(self._work, self._known)
         new = {}
@@ -202,6 +203,11 @@ class Publication:
         self._leftovers = ours
         return {name: self._where(name) for name in self._next.files}
 
+    def _confirm_lease(self) -> None:
+        """Raise if the folder is another run's now."""
+        if self._lease:
+            self._lease.confirm()
+
     def _where(self, name: str) -> Location:
         return self._work.location / self._staged[name] if name in self._staged else self._folder / name
 
@@ -223,8 +229,7 @@ class Publication:
 
     def end(self, *, succeeded: bool) -> None:
         """Publish the output of a run that succeeded. After any other run, remove what cannot be resumed."""
-        if self._lease:
-            self._lease.confirm()  # Otherwise the folder is another run's now.
+        self._confirm_lease()
         if succeeded and self._is_sealed:
             self._next.finished, self._next.moves = True, self._staged
             self._next.removals = {

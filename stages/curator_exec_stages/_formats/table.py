@@ -25,6 +25,7 @@ from curator_exec_stages._formats.ray_dataset import Block, StoredDataset
 Chunk = tuple[Any, dict[str, list[Any]]]
 # Where Hugging Face notes what Arrow's types do not say, such as the names of a label's classes.
 _FEATURES = b"huggingface"
+_SAMPLE_ROWS = 1000
 _KINDS = "a pandas, Polars or Arrow table, a Hugging Face dataset or a ray.data.Dataset"
 
 
@@ -255,6 +256,12 @@ class _List(_Part):
     def preflight(self) -> None:
         refuse_skipping(self)
 
+    def _data_sample(self) -> object:
+        """Tells this table from another, so that a writer does not replace what was made of that one."""
+        reader: Any = copy.copy(self)
+        reader._params = {"batch_rows": _SAMPLE_ROWS, "batch_bytes": sys.maxsize}
+        return next(reader.process(None), None)
+
 
 def _refuse_input(task: object) -> None:
     if task is not None:
@@ -299,7 +306,11 @@ def _encoded(value: Any) -> Any:
 class _ListBlocks(_List):
     def __init__(self, reader: TableReader, name: str) -> None:
         super().__init__(reader, name)
+        self._files = sorted(self._table.input_files())
         self._table = StoredDataset(self._table)
+
+    def _data_sample(self) -> object:
+        return self._files
 
     def before_run(self, run: RunInfo) -> None:
         self._table = self._table.executed(digests=run.checkpointed)

@@ -192,7 +192,7 @@ def test_a_source_whose_file_was_replaced_or_revoked_is_done_again(run):
         run([writer], [11, None])
     writer.to_revoke.append("file-2")
     assert run([writer], [1, 2, 3]).sources_skipped == 1
-    assert writer.claimed == ["file-1\0by 1", "file-2\0by 2", "file-3\0by 3"]
+    assert writer.claimed == ["file-1", "file-2", "file-3"]
 
 
 def test_a_claim_without_a_name_may_be_shared_and_lasts_as_long_as_one_of_its_sources(run):

@@ -42,7 +42,7 @@ def job(kit, tmp_path):
             ExactDedup(**options),
             FuzzyDedup(reference=tmp_path / "old", removed_path=tmp_path / "removed.jsonl", **options),
             FailsWhile(tmp_path / "last", "c"),
-            JsonlWriter(tmp_path / "out"),
+            JsonlWriter(tmp_path / "out", mode="overwrite"),
         ]
         result = Pipeline("job", stages).run(backend="local", checkpoint_dir=tmp_path / "checkpoint")
         record = {line["removed_id"]: line["kept_id"] for line in kit.read(tmp_path / "removed.jsonl")}

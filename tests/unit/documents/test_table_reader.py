@@ -133,7 +133,8 @@ def test_large_rows_make_short_batches():
 
 def test_a_resume_redoes_the_batches_whose_contents_changed(tmp_path):
     def run(table):
-        return read(TableReader(table, batch_rows=2), JsonlWriter("out"), checkpoint_dir="state")
+        writer = JsonlWriter("out", mode="overwrite")
+        return read(TableReader(table, batch_rows=2), writer, checkpoint_dir="state")
 
     run(frame())
     table = frame()[:6]

@@ -151,7 +151,7 @@ def test_shards_by_size_are_within_one_row_of_it(tmp_path):
     rows = [{"id": n, "text": "é" * (n * 7 % 40)} for n in range(200)]
 
     def files(size):
-        run([Reshard(megabytes=0.002), JsonlWriter(tmp_path)], batched(rows, size))
+        run([Reshard(megabytes=0.002), JsonlWriter(tmp_path, mode="overwrite")], batched(rows, size))
         return {file.name: file.read_bytes() for file in sorted(tmp_path.glob("*.jsonl"))}
 
     *full, last = sizes = list(map(len, files(13).values()))

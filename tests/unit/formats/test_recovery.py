@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from curator_exec import BackendError, Pipeline, ProcessingStage, SpecError, StageError, stage, storage
+from curator_exec import BackendError, Pipeline, ProcessingStage, SpecError, StageError, count, stage, storage
 from curator_exec.toolkit import untracked
 from curator_exec_stages import JsonlReader, JsonlWriter, ParquetReader, ParquetWriter, WordCountFilter
 
@@ -115,13 +115,13 @@ def test_no_rows_do_not_replace_earlier_rows(run, inputs, disk, middle, mode):
 def test_every_path_that_is_handed_on_leads_to_the_new_rows(run, inputs, disk):
     @stage
     def opens(path):
-        seen.append((os.path.basename(path), json.loads(Path(path).read_text())["id"]))
+        count(f"{os.path.basename(path)} holds {json.loads(Path(path).read_text())['id']}")
         return path
 
-    seen = []
     for number in (1, 2):
-        assert run(inputs(a=number), JsonlWriter("out"), opens).outputs == [f"{disk.path}/a.jsonl"]
-    assert seen == [("a.jsonl", 1), ("a.jsonl", 2)]
+        result = run(inputs(a=number), JsonlWriter("out"), opens)
+        assert result.outputs == [f"{disk.path}/a.jsonl"]
+        assert result.stages["opens"].metrics == {f"a.jsonl holds {number}": 1}
     with Pipeline("formats", [inputs(a=3), JsonlWriter("out")]).stream(backend="local") as paths:
         assert json.loads(Path(next(iter(paths))).read_text())["id"] == 3
 

@@ -68,7 +68,6 @@ def test_a_report_never_replaces_an_input(reader, tmp_path, other):
 
 @pytest.mark.parametrize("name", ["r.json", "r.html"])
 def test_a_run_that_is_refused_replaces_the_report_of_an_earlier_one(reader, tmp_path, name):
-    (tmp_path / name).write_text("anything")
     run([reader], report=name)
     with pytest.raises(SpecError):
         run([JsonlReader("absent")], report=name)

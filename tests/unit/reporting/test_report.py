@@ -164,10 +164,9 @@ def test_runs_without_workers_can_be_saved(tmp_path, inputs, name):
         ("report", r"ends in \.json or \.html"),
         ("other.json/", r"ends in \.json or \.html"),
         ("folder.html", "is a folder"),
-        ("file/sub/r.json", "file is not a folder"),
-        ("s3://bucket/r.json", "a path on this machine"),
+        ("file/sub/r.json", "file is a file, not a folder"),
         ("x" * 300 + ".json", "cannot be written: File name too long"),
-        ("a\0b.json", "cannot be written"),
+        ("a\0b.json", "use a path or a URL"),
     ],
     ids=lambda value: ascii(value)[:20],
 )

@@ -105,9 +105,9 @@ def test_a_files_backend_options_go_to_that_backend_only(options):
         ("", "--checkpoint_dir=c", "Did you mean '--checkpoint-dir'?"),
         ("", "--backend", "expected one argument"),
         ("", "--backend local --grace soon", "--grace: grace_s='soon': use a number"),
-        ("", "--backend local --keep-failed no/folder", "name a file in a folder that exists"),
+        ("", "--backend local --keep-failed p.yaml/a", "p.yaml is a file, not a folder"),
         ("", "--backend local --on-change yes", """on_change='yes': use "keep" or "redo\""""),
-        ("", "--backend local --keep-failed p.yaml", "keep_failed='p.yaml' is among this run's input"),
+        ("", "--backend local --keep-failed p.yaml", "keep_failed='p.yaml' would replace a file"),
         ("", "--backend local --keep-failed r.json --report r.json", "both write to"),
         ("", "--backend local --report r.txt", "r.txt"),
         (
