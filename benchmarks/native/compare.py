@@ -7,6 +7,7 @@ Exits with 1 if a job takes more than 1.5 times the other tool's CPU time.
 """
 
 import argparse
+import compileall
 import contextlib
 import ctypes
 import hashlib
@@ -23,6 +24,10 @@ from pathlib import Path
 import psutil
 from corpus import write_corpus
 from jobs import PEERS
+
+import curator_exec
+import curator_exec_backends
+import curator_exec_stages
 
 TARGET = 1.5
 PR_SET_CHILD_SUBREAPER = 36
@@ -112,6 +117,8 @@ def main():
     parser.add_argument("--tokenizer", help="the path of GPT-2's tokenizer.json; by default it is downloaded")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
+    for package in (curator_exec, curator_exec_backends, curator_exec_stages):
+        compileall.compile_dir(package.__path__[0], quiet=1)  # As pip has done for the other tools.
     # A worker that outlives its parent then becomes our child, so its time is counted too.
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
     with tempfile.TemporaryDirectory() as scratch:

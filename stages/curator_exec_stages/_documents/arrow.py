@@ -10,9 +10,11 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from curator_exec_stages._documents import jsontext
+from curator_exec_stages._documents.arrays import from_numpy
 from curator_exec_stages._documents.features import features_of, with_features
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -30,7 +32,7 @@ _KINDS: tuple[tuple[Any, str], ...] = (
 # Parquet readers refuse a schema of more than 100 levels, and each list takes two.
 MAX_DEPTH = 48
 # Arrow gives every key a slot in every row. So many empty slots take about 80 MB.
-_MOST_EMPTY_SLOTS = 10_000_000
+MOST_EMPTY_SLOTS = 10_000_000
 _EMPTY_SLOTS_PER_VALUE = 20
 REFUSALS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 CAST_HINT = (
@@ -50,10 +52,15 @@ def check_width(objects: Sequence[Any], what: str, size: int | None = None) -> N
     """Refuse objects whose keys differ so much that a column for each, of `size` slots, would exhaust memory."""
     present = list(filter(None, objects))
     keys, values = len(set().union(*present)), sum(map(len, present))
-    if keys * (size or len(objects)) - values > max(_MOST_EMPTY_SLOTS, _EMPTY_SLOTS_PER_VALUE * values):
+    if keys * (size or len(objects)) - values > max(MOST_EMPTY_SLOTS, _EMPTY_SLOTS_PER_VALUE * values):
         raise _TooWide(
             f"{what} has {keys:,} different keys in {len(present):,} objects, and Arrow needs a column for each"
         )
+
+
+def width(kind: Any) -> int:
+    """How many Parquet columns a value of this type takes."""
+    return sum(width(kind.field(at).type) for at in range(kind.num_fields)) or 1
 
 
 def _kind(cls: type) -> str:
@@ -180,11 +187,23 @@ def _retyped(table: Any, change: Callable[[Any], Any]) -> Any:
 def take_rows(table: Any, indices: Sequence[int]) -> Any:
     """`table.take`, also for the view types that Polars writes and Arrow cannot take from."""
     plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-    positions = pa.array(indices, pa.int64())
+    positions = from_numpy(np.asarray(indices, np.int64))
     try:
         return table.take(positions)
     except pa.ArrowNotImplementedError:
         return _retyped(table, lambda kind: plain.get(kind, kind)).take(positions).cast(table.schema)
+
+
+def take_items(array: Any, indices: Sequence[int]) -> Any:
+    """`take_rows` for one column, which may have chunks. The result has none."""
+    return unchunked(take_rows(pa.table([array], ["items"]), indices)["items"])
+
+
+def unchunked(array: Any) -> Any:
+    """`array` as one `pyarrow.Array`."""
+    if not isinstance(array, pa.ChunkedArray):
+        return array
+    return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
 
 
 def interleaved(tables: Sequence[Any], order: Sequence[tuple[int, int]]) -> Any:

@@ -16,21 +16,24 @@ from curator_exec_stages._documents.arrow import (
     from_values,
     holds_json,
     inferred_array,
-    take_rows,
+    take_items,
     to_array,
     to_values,
+    unchunked,
 )
 from curator_exec_stages._documents.edits import REMOVE, Edit, edited_json, edited_value
 from curator_exec_stages._documents.features import features_of, with_features
 from curator_exec_stages._documents.values import same
 
 
-def with_columns(table: Any, columns: Mapping[str, list[Any]], locate: Callable[[int], str]) -> Any:
-    """`table` with these columns added or replaced. Text and JSON keep the type that their column had."""
+def with_columns(table: Any, columns: Mapping[str, Any], locate: Callable[[int], str]) -> Any:
+    """`table` with these columns added or replaced. Lists of text and JSON keep the type that their column had."""
     arrays = dict(zip(table.schema.names, table.columns, strict=True))
     for name, values in columns.items():
         array, kind = None, arrays[name].type if name in arrays else pa.null()
-        if holds_json(kind) or (kind == pa.large_string() and set(map(type, values)) <= {str, type(None)}):
+        if not isinstance(values, list):
+            array = values
+        elif holds_json(kind) or (kind == pa.large_string() and set(map(type, values)) <= {str, type(None)}):
             array = _as_type(values, kind)
         arrays[name] = to_array(values, name, locate) if array is None else array
     return _table(arrays, table, {name: name for name in table.schema.names if name not in columns})
@@ -81,7 +84,7 @@ def _remade(array: Any, old: list[Any], new: list[Any]) -> Any:
     changed = [row for row, kept in enumerate(map(same, old, new)) if not kept]
     if not changed:
         return array
-    array = _whole(array)
+    array = unchunked(array)
     nulls, kinds = pa.array([value is None for value in new], pa.bool_()), set(map(type, new)) - {type(None)}
     if pa.types.is_struct(array.type) and kinds == {dict}:
         return _remade_struct(array, old, new, nulls)
@@ -119,7 +122,7 @@ def _edited_members(arrays: dict[str, Any], edits: Mapping[int, Edit], size: int
             by_name.setdefault(name, {})[row] = change
     for name, changes in by_name.items():
         kept = {row: None if change is REMOVE else change for row, change in changes.items()}
-        arrays[name] = _edited_array(_whole(arrays.get(name, pa.nulls(size))), kept, name)
+        arrays[name] = _edited_array(unchunked(arrays.get(name, pa.nulls(size))), kept, name)
         if arrays[name].null_count == size and any(change is REMOVE for change in changes.values()):
             del arrays[name]
     return arrays
@@ -173,12 +176,7 @@ def _replaced(array: Any, rows: list[int], replacements: Any) -> Any:
     positions = list(range(len(array)))
     for at, row in enumerate(rows, len(array)):
         positions[row] = at
-    both = pa.table({"values": pa.chunked_array([array, replacements])})
-    return _whole(take_rows(both, positions)["values"])
-
-
-def _whole(array: Any) -> Any:
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    return take_items(pa.chunked_array([array, replacements]), positions)
 
 
 def _is_list(kind: Any) -> bool:

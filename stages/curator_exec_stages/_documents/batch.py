@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import attrs
@@ -13,7 +13,7 @@ import attrs
 from curator_exec import count_dropped
 from curator_exec.toolkit import FatalError
 from curator_exec_stages._documents import tables, updates
-from curator_exec_stages._documents.changed import base_and_changes, with_changes
+from curator_exec_stages._documents.changed import Column, base_and_changes, with_changes
 from curator_exec_stages._documents.iteration import Loop, remember
 from curator_exec_stages._documents.mapped import mapped
 from curator_exec_stages._documents.mixed import MixedRows
@@ -102,6 +102,17 @@ class DocumentBatch:
                 self._parsed[field] = values
         return list(values)
 
+    def array(self, field: str) -> Any:
+        """One field as a `pyarrow.Array`. Values that differ in kind raise a ValueError that names the row.
+
+        Nothing is converted if the field was read from Parquet, or if a stage gave `with_column` an Arrow array.
+        """
+        if parse_path(field).is_name:
+            return tables.to_array(self._store, field, self.locate)
+        from curator_exec_stages._documents.arrow import to_array
+
+        return to_array(self.column(field), field, self.locate)
+
     def take(self, indices: Iterable[int]) -> DocumentBatch:
         """The rows at these positions, in this order."""
         positions = range(len(self))
@@ -148,9 +159,13 @@ class DocumentBatch:
 
         In a field of text, rows whose value stays the same are not touched: an absent key stays absent.
         `field` may be a path without `[*]`; the objects on its way are made where they are absent.
+        An Arrow array for a top-level field stays one, so later stages and Parquet files get its type.
         """
         if not isinstance(field, str):
             raise TypeError(f"a field's name is text, not {field!r}")
+        if parse_path(field).is_name and (array := _typed_array(values)) is not None:
+            self._check_length(array, f"column {field!r}")
+            return self._updated(with_changes(self._store, {field: array}), [field])
         new = copied(self._one_per_row(values, f"column {field!r}"))
         updated = self._updated(updates.with_column(self._store, field, new, self.column), [field])
         if parse_path(field).is_name and IMMUTABLE.issuperset(map(type, new)):
@@ -235,9 +250,21 @@ class DocumentBatch:
         listed = list(convert() if convert else values)
         if not IMMUTABLE.issuperset(map(type, listed)):
             listed = list(map(finished, listed))
-        if len(listed) != len(self):
-            raise ValueError(f"{what} has {len(listed)} values, but the batch has {len(self)} rows")
+        self._check_length(listed, what)
         return listed
+
+    def _check_length(self, values: Sized, what: str) -> None:
+        if len(values) != len(self):
+            raise ValueError(f"{what} has {len(values)} values, but the batch has {len(self)} rows")
+
+
+def _typed_array(values: Any) -> Any:
+    """`values` as one Arrow array, if it is Arrow's already. Text is set row by row, to leave equal rows alone."""
+    if not ((pa := sys.modules.get("pyarrow")) and isinstance(values, pa.Array | pa.ChunkedArray)):
+        return None
+    from curator_exec_stages._documents.arrow import unchunked
+
+    return None if values.type in (pa.string(), pa.large_string(), pa.null()) else unchunked(values)
 
 
 def _store_of(rows: Iterable[Any]) -> Store:
@@ -276,7 +303,7 @@ def _position(index: Any) -> int:
 def _assemble(
     name: str | None,
     store: Store,
-    changes: dict[str, list[Any]],
+    changes: dict[str, Column],
     origins: tuple[Origin, ...],
     places: list[int],
 ) -> DocumentBatch:

@@ -7,7 +7,7 @@ from typing import Any
 
 from curator_exec_stages._documents import jsontext
 from curator_exec_stages._documents.batch import DocumentBatch
-from curator_exec_stages._documents.changed import base_and_changes, with_changes
+from curator_exec_stages._documents.changed import as_list, base_and_changes, with_changes
 from curator_exec_stages._documents.mixed import MixedRows
 from curator_exec_stages._documents.stores import ArrowRows, JsonRows, LooseJsonRows, Store
 
@@ -27,7 +27,7 @@ def _lines(store: Store, locate: Callable[[int], str]) -> list[bytes]:
         return _encoded(map(jsontext.encode, _json_ready(store)), locate)
     if not changes:
         return stored
-    rows = zip(stored, *changes.values(), strict=True)
+    rows = zip(stored, *map(as_list, changes.values()), strict=True)
     return _encoded(
         (jsontext.with_members(row[0], zip(changes, row[1:], strict=True)) for row in rows), locate
     )

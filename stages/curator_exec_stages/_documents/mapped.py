@@ -4,19 +4,30 @@ from __future__ import annotations
 
 from typing import Any
 
-from curator_exec_stages._documents.changed import base_and_changes, with_changes
+from curator_exec_stages._documents.changed import arrays_in, as_list, base_and_changes, with_changes
 from curator_exec_stages._documents.mixed import MixedRows
 from curator_exec_stages._documents.stores import ArrowRows, DictRows, Store
-from curator_exec_stages._documents.values import exact_floats, holds_float, with_exact_floats
+from curator_exec_stages._documents.values import exact_floats, holds_float, same, with_exact_floats
 
 Row = dict[str, Any]
 
 
 def mapped(sources: Store, rows: list[Row]) -> Store:
     """A store of `rows`, which nobody else may hold. Each was made of the row at its position in `sources`."""
-    base, _ = base_and_changes(sources)
     if not rows:
         return sources
+    kept = {
+        field: array
+        for field, array in arrays_in(sources).items()
+        if same([row.get(field, ...) for row in rows], as_list(array))
+    }
+    if kept:  # A null holds the place of each.
+        rows = [row | dict.fromkeys(kept) for row in rows]
+    return with_changes(_remade(sources, rows), kept)
+
+
+def _remade(sources: Store, rows: list[Row]) -> Store:
+    base, _ = base_and_changes(sources)
     if isinstance(base, MixedRows):
         by_part: list[dict[int, Row]] = [{} for _ in base.parts]
         for (part, at), row in zip(base.order, rows, strict=True):

@@ -7,22 +7,37 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from curator_exec_stages._documents.changed import base_and_changes
+from curator_exec_stages._documents.changed import arrays_in, base_and_changes, with_changes
 from curator_exec_stages._documents.mixed import MixedRows
-from curator_exec_stages._documents.stores import ArrowRows, Store
+from curator_exec_stages._documents.stores import ArrowRows, JsonRows, Store
 
 
 def to_arrow(store: Store, locate: Callable[[int], str]) -> Any:
     """As `DocumentBatch.to_arrow`."""
-    from curator_exec_stages._documents import arrow, arrow_edits
+    from curator_exec_stages._documents import arrow, arrow_edits, json_table
 
     base, changes = base_and_changes(store)
     table = base.table if isinstance(base, ArrowRows) else None
-    if isinstance(base, MixedRows) and _arrow_tables(base) is not None:
-        table = arrow.interleaved([to_arrow(*located) for located in base.locators(locate)], base.order)
+    if isinstance(base, JsonRows):
+        table = json_table.json_table(base.rows)
+    elif isinstance(base, MixedRows) and all(map(_has_types, base.parts)):
+        with contextlib.suppress(ValueError):  # The field at fault may be one that has been replaced.
+            table = arrow.interleaved([to_arrow(*located) for located in base.locators(locate)], base.order)
     if table is None:
-        return arrow.table_of(store.exact_dicts(), locate)
+        changes = arrays_in(store)
+        others = with_changes(store, {field: [None] * len(store) for field in changes})
+        table = arrow.table_of(others.exact_dicts(), locate)
     return arrow_edits.with_columns(table, changes, locate) if changes else table
+
+
+def to_array(store: Store, field: str, locate: Callable[[int], str]) -> Any:
+    """As `DocumentBatch.array`, for a top-level field."""
+    from curator_exec_stages._documents import arrow
+
+    column = base_and_changes(store)[1].get(field)
+    if column is None and len(store):
+        column = to_arrow(store.select([field], [field]), locate)[field]
+    return arrow.unchunked(column) if hasattr(column, "type") else arrow.to_array(column or [], field, locate)
 
 
 def to_pandas(store: Store, locate: Callable[[int], str]) -> Any:
@@ -43,6 +58,14 @@ def to_pandas(store: Store, locate: Callable[[int], str]) -> Any:
         kinds = set(map(type, values))
         columns[field] = pd.Series(values, dtype=object if int in kinds and len(kinds) > 1 else None)
     return pd.DataFrame(columns, index=range(len(rows)))
+
+
+def _has_types(store: Store) -> bool:
+    """Whether some of the rows' values have Arrow types, which going through Python would lose."""
+    base, _ = base_and_changes(store)
+    if isinstance(base, MixedRows) and all(map(_has_types, base.parts)):
+        return True
+    return isinstance(base, ArrowRows) or bool(arrays_in(store))
 
 
 def _arrow_tables(store: Store) -> list[Any] | None:

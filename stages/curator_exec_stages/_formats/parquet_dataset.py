@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from curator_exec.storage import Location
 from curator_exec_stages._base.output_folder import OutputFolder
 from curator_exec_stages._documents import DocumentBatch
-from curator_exec_stages._documents.arrow import CAST_HINT
+from curator_exec_stages._documents.arrow import CAST_HINT, width
 from curator_exec_stages._documents.batch import source_of
 from curator_exec_stages._formats import schemas
 from curator_exec_stages._formats.parquet_reader import naming
@@ -52,7 +52,7 @@ class _File:
 def encode(table: Any, batch: DocumentBatch, compression: str | None, in_folders: Any) -> bytes:
     """The file for `table`, which holds the rows of `batch` less the columns `in_folders`."""
     sources = {
-        field: os.path.basename(source_of(batch, column.is_valid().index(True).as_py()))
+        field: os.path.basename(source_of(batch, _first_value(column)))
         for field, column in zip(table.schema.names, table.columns, strict=True)
         if column.null_count < len(column)
     }
@@ -64,6 +64,11 @@ def encode(table: Any, batch: DocumentBatch, compression: str | None, in_folders
     return _bytes(
         table, table.schema.metadata or {}, {"sources": sources, "partitions": partitions}, compression
     )
+
+
+def _first_value(column: Any) -> int:
+    """Arrow's own `index` would import pandas."""
+    return int(column.is_valid().to_pylist().index(True)) if column.null_count else 0
 
 
 def _bytes(table: Any, metadata: dict[bytes, bytes], note: dict[str, Any], compression: str | None) -> bytes:
@@ -138,15 +143,15 @@ def _union(files: Sequence[_File]) -> Any:
 
 
 def _width(schema: Any) -> int:
-    return schemas.width(pa.struct(schema))
+    return width(pa.struct(schema))
 
 
 def _width_error(schema: Any) -> ValueError:
-    widest = max(schema, key=lambda field: schemas.width(field.type))
+    widest = max(schema, key=lambda field: width(field.type))
     problem = (
         f"has so many different keys that each file would need over {_MOST_ADDED_COLUMNS:,} empty columns"
     )
-    if schemas.width(widest.type) < len(schema):
+    if width(widest.type) < len(schema):
         return ValueError(f"the input {problem}: select the fields to keep, or write JSONL")
     return ValueError(f"field {widest.name!r} {problem}. {CAST_HINT.format(widest.name)}")
 

@@ -68,11 +68,6 @@ def retyped(kind: Any, location: Sequence[str | int], leaf: Any) -> Any:
     return pa.list_(retyped(kind.value_type, rest, leaf))
 
 
-def width(kind: Any) -> int:
-    """How many Parquet columns a value of this type takes."""
-    return sum(width(kind.field(at).type) for at in range(kind.num_fields)) or 1
-
-
 def clashes(first: Any, second: Any) -> bool:
     """Whether two schemas cannot be merged."""
     try:

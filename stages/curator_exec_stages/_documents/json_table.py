@@ -1,0 +1,104 @@
+"""JSON rows to an Arrow table with Arrow's own parser, which is several times faster than going through Python.
+
+Left to itself, that parser reads "2013-01-01" as a timestamp and 2**64 - 1 as a float. So it is given a schema, made
+from some rows, and must refuse whatever does not fit. Rows that it cannot read exactly are left to `arrow.table_of`,
+which gives the same table or says what is wrong.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.json
+
+from curator_exec_stages._documents import jsontext
+from curator_exec_stages._documents.arrays import to_numpy
+from curator_exec_stages._documents.arrow import MAX_DEPTH, MOST_EMPTY_SLOTS, REFUSALS, width
+
+_SCALARS = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
+_SAMPLE_ROWS = 32
+_NARROW = 100  # So few columns need no check that their empty slots fit in memory.
+_LARGEST_BLOCK = (1 << 31) - 1
+
+
+def json_table(rows: Sequence[bytes]) -> Any:
+    """The table of `rows`, which are valid JSON objects, or None if they need the slow way."""
+    with contextlib.suppress(*REFUSALS):
+        kind = _widened(pa.null(), rows[:_SAMPLE_ROWS])
+        try:
+            table = _parsed(rows, kind)
+        except pa.ArrowInvalid:
+            table = _parsed(rows, _fitted(kind, rows))
+        table.validate(full=True)  # The parser makes invalid UTF-8 of a lone surrogate.
+        if table.num_columns and not any(
+            _may_be_rounded(c) for column in table.columns for c in column.chunks
+        ):
+            return table
+    return None
+
+
+def _parsed(rows: Sequence[bytes], kind: Any) -> Any:
+    data = b"\n".join(rows)
+    if (columns := width(kind)) > _NARROW and columns * data.count(b"{") > MOST_EMPTY_SLOTS:
+        raise ValueError
+    return pyarrow.json.read_json(
+        pa.BufferReader(data),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(data) + 1, _LARGEST_BLOCK)),
+        pyarrow.json.ParseOptions(explicit_schema=pa.schema(kind), unexpected_field_behavior="error"),
+    )
+
+
+def _fitted(kind: Any, rows: Sequence[bytes]) -> Any:
+    """`kind`, widened by the stretches of rows that do not fit it. Only those are parsed in Python."""
+    step = max(len(rows) // _SAMPLE_ROWS, _SAMPLE_ROWS)
+    for start in range(0, len(rows), step):
+        try:
+            _parsed(stretch := rows[start : start + step], kind)
+        except pa.ArrowInvalid:
+            kind = _widened(kind, stretch)
+    return kind
+
+
+def _widened(kind: Any, rows: Sequence[bytes]) -> Any:
+    return _holding(kind, list(map(jsontext.decode, rows)), 0)
+
+
+def _holding(kind: Any, values: list[Any], depth: int) -> Any:
+    """The narrowest type that holds `values`, and all that the type `kind` holds. Raises ValueError if none does."""
+    classes, is_new = set(map(type, values)) - {type(None)}, pa.types.is_null(kind)
+    if not classes:
+        return kind
+    if depth > MAX_DEPTH:
+        raise ValueError
+    if classes == {list} and (is_new or pa.types.is_list(kind)):
+        items = [item for value in values for item in value or ()]
+        return pa.list_(_holding(kind if is_new else kind.value_type, items, depth + 1))
+    if classes == {dict} and (is_new or pa.types.is_struct(kind)):
+        known = {} if is_new else {field.name: field.type for field in kind}
+        members: dict[str, list[Any]] = {}
+        for value in filter(None, values):
+            for key, member in value.items():
+                members.setdefault(key, []).append(member)
+        return pa.struct(
+            known | {k: _holding(known.get(k, pa.null()), v, depth + 1) for k, v in members.items()}
+        )
+    kinds = {kind, *map(_SCALARS.get, classes)} - {pa.null()}
+    if kinds == {pa.int64(), pa.float64()}:
+        return pa.float64()
+    if None in kinds or len(kinds) > 1:
+        raise ValueError
+    return kinds.pop()
+
+
+def _may_be_rounded(array: Any) -> bool:
+    """Whether a float in `array` is so large that it may have been a whole number with more digits."""
+    if pa.types.is_struct(array.type):
+        return any(_may_be_rounded(array.field(at)) for at in range(array.type.num_fields))
+    if pa.types.is_list(array.type):
+        return _may_be_rounded(array.values)
+    if not pa.types.is_floating(array.type):
+        return False
+    return bool((abs(to_numpy(array.drop_null() if array.null_count else array)) >= 2**53).any())
