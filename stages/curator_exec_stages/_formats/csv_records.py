@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
 
+from curator_exec_stages._base.encodings import wrong_encoding
 from curator_exec_stages._base.reading import MAX_LINE_BYTES
 
 
@@ -110,10 +111,7 @@ class _Lines:
         # Bad bytes are let through and caught line by line, since the decoder works on larger blocks.
         self.text = io.TextIOWrapper(stream, dialect.encoding, "surrogateescape", newline="")
         self._path, self._dialect, self._before = path, dialect, lines_before
-        self.wrong_encoding = (
-            f"the text is not {dialect.encoding}: set encoding to the one that the file was saved in, such as "
-            '"cp1252" for Excel in Western Europe and the Americas'
-        )
+        self.wrong_encoding = wrong_encoding(dialect.encoding)
         self.record: list[str] = []
         self._again: list[str] = []
         self._escapes = re.compile(f"{re.escape(dialect.escape)}(.?)") if dialect.escape else None

@@ -6,6 +6,7 @@ import codecs
 import collections
 import contextlib
 import io
+import itertools
 from collections.abc import Generator, Iterator, Sequence
 from typing import IO
 
@@ -13,6 +14,7 @@ from curator_exec import count
 from curator_exec.storage import REQUEST_BYTES
 from curator_exec.toolkit import checks
 from curator_exec_stages._base.compression import decompressed, is_compressed, with_compressed
+from curator_exec_stages._base.encodings import ENCODING, encoding_of
 from curator_exec_stages._base.input_file import InputFile
 from curator_exec_stages._base.listing import Paths
 from curator_exec_stages._base.messages import some
@@ -24,10 +26,12 @@ from curator_exec_stages._documents import jsontext
 from curator_exec_stages._documents.origin import Origin
 from curator_exec_stages._documents.stores import JsonRows
 from curator_exec_stages._formats.csv_cuts import record_starts
-from curator_exec_stages._formats.csv_layout import find_dialect
+from curator_exec_stages._formats.csv_header import header_dialect
 from curator_exec_stages._formats.csv_records import Dialect, Record, records
+from curator_exec_stages._formats.signatures import refuse_binary
 
 _HEADER_BYTES = 64 << 10
+_SAMPLE_LINES, _START_BYTES = 30, 4096
 _CHARACTER = checks.optional(
     checks.Rule(lambda v: isinstance(v, str) and len(v) == 1 and v not in "\r\n", "one character")
 )
@@ -43,7 +47,8 @@ class CsvReader(DocumentReader):
     Args:
         path: A file, a folder, a glob or a URL, or a list of them. A `key=value` subfolder adds a field.
         delimiter: One character. By default it is a tab, a semicolon, a comma or `|`, as the header shows. If the
-            header has a space after each, such spaces are no part of the values.
+            header has a space after each, such spaces are no part of the values. A file with one column or with no
+            header is taken to use tabs if its name ends in `.tsv` or `.tab`, and otherwise commas.
         quote: The character around values that hold a delimiter or a line break; None if there is none. "auto" is
             the double quote, with an error where a quoted value seems to swallow whole rows.
         escape: The character that makes a quote or a delimiter after it ordinary text, usually a backslash.
@@ -89,7 +94,7 @@ class CsvReader(DocumentReader):
             delimiter=_CHARACTER,
             quote=_CHARACTER,
             escape=_CHARACTER,
-            encoding=checks.Rule(_is_codec, 'a codec\'s name, such as "utf-8" or "cp1252"'),
+            encoding=ENCODING,
             columns=COLUMNS,
             skip_lines=checks.whole(0),
         )
@@ -102,12 +107,22 @@ class CsvReader(DocumentReader):
 
     def _dialect(self, file: IO[bytes], path: str) -> Dialect:
         """How `file` is written, by its first lines. It is left at its start."""
-        given = Dialect(
-            self.delimiter or "", self.quote, self.escape, self.encoding, self.skip_lines, self._doubts_quotes
-        )
         usual = "\t" if path.lower().endswith(_TABBED) else ","
         with decompressed(file, path) as stream:
-            dialect = find_dialect(stream, path, given, usual=usual, columns=len(self.columns or ()))
+            start = stream.peek(_START_BYTES)[:_START_BYTES]  # type: ignore[attr-defined]
+            refuse_binary(start, path)
+            encoding = encoding_of(start, self.encoding)
+            dialect = Dialect(
+                self.delimiter or usual,
+                self.quote,
+                self.escape,
+                encoding,
+                self.skip_lines,
+                self._doubts_quotes,
+            )
+            if not self.columns:
+                lines = _first_lines(stream, dialect)
+                dialect = header_dialect(lines, path, dialect, sniffs=not self.delimiter)
         file.seek(0)
         return dialect
 
@@ -168,6 +183,17 @@ class CsvReader(DocumentReader):
                 yield number, jsontext.encode(row)
 
 
+def _first_lines(stream: IO[bytes], dialect: Dialect) -> list[str]:
+    text = io.TextIOWrapper(stream, dialect.encoding, "replace", newline="")
+    lines = iter(lambda: text.readline(_HEADER_BYTES), "")
+    try:
+        return list(itertools.islice(lines, dialect.skip_lines, dialect.skip_lines + _SAMPLE_LINES))
+    except UnicodeError:  # Reading the header reports this, with its line.
+        return []
+    finally:
+        text.detach()
+
+
 def _records(file: IO[bytes], path: str, dialect: Dialect, lines_before: int) -> Generator[Record]:
     with decompressed(file, path) as stream:
         yield from records(stream, path, dialect, lines_before)
@@ -207,14 +233,6 @@ def _repeats_header(cells: list[str], names: list[str], where: str) -> bool:
             f"{where} equals the header. Remove it if it is a second header. If it is a row, name the field with "
             "columns=[...] and pass over the header with skip_lines"
         )
-    return True
-
-
-def _is_codec(name: str) -> bool:
-    try:
-        "".encode(name)
-    except (LookupError, TypeError):
-        return False
     return True
 
 

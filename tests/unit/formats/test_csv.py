@@ -54,7 +54,7 @@ def test_a_file_as_people_save_it_gives_the_rows_of_a_clean_one(batches, put, na
         (CLEAN.encode("utf-8-sig"), {"encoding": "cp1252"}),
         ('"A title\nwith one quote\n' + CLEAN, {"skip_lines": 2}),
         (BODY, {"columns": ["zip", "text", "date"]}),
-        (SEMICOLONS, {"columns": ["zip", "text", "date"], "skip_lines": 1}),
+        (SEMICOLONS, {"columns": ["zip", "text", "date"], "skip_lines": 1, "delimiter": ";"}),
     ],
     ids=range(6),
 )
@@ -68,6 +68,8 @@ def test_arguments_describe_what_a_file_does_not_show(batches, put, content, opt
     ("content", "options", "values"),
     [
         ("review text\n\nLate; cold\nOn time again\n", {}, [["Late; cold"], ["On time again"]]),
+        ("tag list\nred|blue\nx|y\n", {"delimiter": ","}, [["red|blue"], ["x|y"]]),
+        ("Ferry survey\nname|text\nann|hi\n", {"delimiter": "|"}, [["ann", "hi"]]),
         ("a;b;c\nd\n", {"columns": ["text"]}, [["a;b;c"], ["d"]]),
         ("id,a;b,c\n1,x;y;z,w\n", {}, [["1", "x;y;z", "w"]]),
         ("name;kg, net\nann;1,5\n", {}, [["ann", "1,5"]]),
@@ -76,7 +78,7 @@ def test_arguments_describe_what_a_file_does_not_show(batches, put, content, opt
         ('n,text\n1,"It cost\n1,000 in all"\n', {}, [["1", "It cost\n1,000 in all"]]),
         ('n\ttext\n1\t"a\nb\tc"\n', {"quote": '"'}, [["1", "a\nb\tc"]]),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_rows_are_not_taken_for_a_title_a_header_or_another_dialect(batches, put, content, options, values):
     (batch,) = batches(CsvReader(put("a.csv", content), **options))
@@ -107,6 +109,7 @@ def test_any_table_that_the_csv_module_writes_is_read_without_arguments(batches,
         ("Exported by,Ann\n,\nid,text\n1,hi\n", "line 1 looks like a title"),
         ("Who,,Scores\nname,city,n\nann,paris,1\n", "line 1 looks like a title"),
         ("A title,,\ncountry,2020,2021\nMali,1,2\n", "line 1: .*title above the header"),
+        ("tag list\nred|blue\ngreen|black\n", "line 1 may be a title .* delimiter='[|]' .* delimiter=','"),
         ("a,a\n1,2\n", "line 1: the header repeats 'a'"),
         ("a,b\n1,2\nb,a\n3,4\n", "line 3: a second header names the columns in another order"),
         ("word\nferry\nword\n", "line 3 equals the header"),
@@ -115,7 +118,7 @@ def test_any_table_that_the_csv_module_writes_is_read_without_arguments(batches,
         (b"PK\x03\x04" + bytes(26) + b"[Content_Types].xml", "line 1: it is a spreadsheet's workbook"),
         (gzip.compress(b"a,b\n", mtime=0), "line 1: it is compressed"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_a_fault_names_line_and_cause(batches, put, content, message):
     for batch_bytes in (3, 1 << 20):

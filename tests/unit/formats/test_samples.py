@@ -86,7 +86,8 @@ def test_wikinews(shared_data, read):
 
 
 def test_common_crawl(shared_data, read):
-    page, wet = read(WarcReader(shared_data / "text/commoncrawl"))
+    crawl = shared_data / "text/commoncrawl"
+    page, wet = read(WarcReader([crawl / "*.warc.gz", crawl / "*.wet.gz"]))
     assert page["url"] == wet["url"] == "https://an.wikipedia.org/wiki/Escopete"
     assert all("Escopete ye un municipio" in row["text"] for row in (page, wet))
     assert "Menú principal" in wet["text"]

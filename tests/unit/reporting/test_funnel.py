@@ -91,4 +91,4 @@ def test_a_skipped_file_says_how_many_rows_went_with_its_bad_line(reader, tmp_pa
     run([reader.with_({"JsonlReader": {"on_error": "skip"}})])
     said = capsys.readouterr().err
     assert f"with rows of {tmp_path / 'a.json'}. Task" in said
-    assert "holds 5 readable rows" in said
+    assert "skips 5 readable rows" in said
