@@ -6,7 +6,6 @@ from curator_exec._identity.files import file_digest
 from curator_exec._identity.stage import fingerprint
 from curator_exec._identity.untracked import untracked
 from curator_exec._util import checks
-from curator_exec._util.files import atomic_write
 from curator_exec._util.functions import is_async
 from curator_exec._util.identity import describe, digest
 from curator_exec._util.machine import DEVICE_VARIABLES, gpu_ids, gpu_memory_gb, usable_cpus
@@ -22,7 +21,6 @@ __all__ = [
     "FatalError",
     "RetryLaterError",
     "RowCalls",
-    "atomic_write",
     "checks",
     "describe",
     "die_with_parent",

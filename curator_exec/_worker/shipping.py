@@ -10,7 +10,7 @@ from pathlib import Path
 
 import attrs
 
-from curator_exec._util.files import atomic_write
+from curator_exec import storage
 from curator_exec._util.installation import OUR_PACKAGES, installed_folders
 from curator_exec._worker.codec import forget_classes
 
@@ -64,9 +64,7 @@ def _holds(path: Path, source: bytes) -> bool:
 
 
 def _write(path: Path, source: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(path) as file:  # The node's other workers write it too.
-        file.write(source)
+    storage.locate(path).write(source)  # In one step, since the node's other workers write it too.
 
 
 def _candidates() -> Iterator[tuple[Path, Path]]:

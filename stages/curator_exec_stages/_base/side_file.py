@@ -11,7 +11,7 @@ from curator_exec_stages._base.storage import Options, PathLike, digest
 
 
 class SideFile:
-    """It is written on the driver, and takes its place only when the run succeeds.
+    """It is written on the driver, for its owner alone, and takes its place only when the run succeeds.
 
     The stage passes on `declared_paths`.
 
@@ -19,7 +19,6 @@ class SideFile:
         argument: The stage's argument that names the file, for messages.
         recognize: Says, from its first bytes, whether an existing file is an earlier one of this kind. No other
             file is replaced.
-        private: The file is for its owner alone.
     """
 
     def __init__(
@@ -29,9 +28,8 @@ class SideFile:
         *,
         argument: str,
         recognize: Callable[[bytes], bool],
-        private: bool = False,
     ) -> None:
-        self.location = storage.locate(path, options, private=private, owner=argument)
+        self.location = storage.locate(path, options, private=True, owner=argument)
         self._argument, self._recognize = argument, recognize
 
     def declared_paths(self) -> Iterable[PathUse]:
@@ -47,7 +45,7 @@ class SideFile:
 
     def create(self) -> contextlib.AbstractContextManager[IO[bytes]]:
         """In `after_run`: the file, open for writing."""
-        return self._staged().in_place_of(self.location).publish()
+        return self._staged().publish()
 
     def _staged(self) -> storage.Location:
         target = self.location.followed()

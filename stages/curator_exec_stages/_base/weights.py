@@ -12,7 +12,7 @@ from pathlib import Path
 
 import attrs
 
-from curator_exec.toolkit import atomic_write
+from curator_exec import storage
 
 _DOWNLOAD_TIMEOUT_S = 600
 
@@ -60,7 +60,7 @@ class WheelFile:
         if path.is_file() and _digest(path) == self.sha256:
             return path
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch, atomic_write(path) as file:
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch, storage.locate(path).publish() as file:
             with zipfile.ZipFile(self._download(scratch)) as wheel:
                 unpacked = Path(wheel.extract(self.member, scratch))
             file.write(verify(unpacked, self.sha256).read_bytes())

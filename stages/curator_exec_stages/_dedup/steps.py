@@ -12,15 +12,14 @@ from curator_exec import (
     PathUse,
     ProcessingStage,
     RunInfo,
-    SpecError,
     count,
     count_dropped,
     persistence,
-    storage,
 )
 from curator_exec_stages._base.exchange import stage
 from curator_exec_stages._base.exchange.parts import Part
 from curator_exec_stages._base.exchange.rounds import Job
+from curator_exec_stages._base.side_file import SideFile
 from curator_exec_stages._dedup import record
 from curator_exec_stages._dedup.base import Dedup
 from curator_exec_stages._dedup.labels import LabelReader
@@ -166,24 +165,8 @@ class Remove(stage.Emit):
     _stage: Dedup
     _old_plan: Plan | None = None
 
-    def preflight(self) -> None:
-        if self._stage.removed_path and (found := (file := self._record_file()).info()):
-            if found.is_folder:
-                raise SpecError(f"removed_path={str(file)!r} is a folder: name a file, such as removed.jsonl")
-            if found.size and not record.is_record(file.read(0, 64)):
-                raise SpecError(
-                    f"removed_path={str(file)!r} holds something other than a record of removed rows, "
-                    "and would be replaced: choose another name"
-                )
-
     def declared_paths(self) -> Iterable[PathUse]:
-        if self._stage.removed_path:
-            yield PathUse(self._record_file().path, "file", argument="removed_path")
-
-    def before_run(self, run: RunInfo) -> None:
-        super().before_run(run)
-        if self._stage.removed_path:
-            self._record_file().parent.check_writable()
+        return self._record_file().declared_paths() if self._stage.removed_path else ()
 
     def process(self, task: Pruning | Removal) -> DocumentBatch:
         from curator_exec_stages._base.exchange.removal import Pruning, without
@@ -201,13 +184,14 @@ class Remove(stage.Emit):
             from curator_exec_stages._dedup import migration
 
             store, claims = self._folder.store, run.claimed
-            with self._record_file().publish() as file:
+            with self._record_file().create() as file:
                 record.write(
                     itertools.chain(migration.explanations(store, claims), record.added(store, claims)), file
                 )
 
-    def _record_file(self) -> storage.Location:
-        return storage.locate(self._stage.removed_path, self._stage.storage_options, private=True)
+    def _record_file(self) -> SideFile:
+        path, options = self._stage.removed_path or "", self._stage.storage_options
+        return SideFile(path, options, argument="removed_path", recognize=record.is_record)
 
     def _matches(self, task: Pruning, batch: DocumentBatch) -> Any:
         from curator_exec_stages._dedup.chains import MATCH

@@ -175,7 +175,8 @@ class MatchImages(Barrier[Hashes, str]):
         return storage.locate(self.folder, self._options) / _FILE
 
     def declared_paths(self) -> list[PathUse]:
-        return [PathUse(f"{self.folder}/{_FILE}", "file", argument="removal_parquets_dir")]
+        path = self._file().path
+        return [PathUse(path, "file", argument="removal_parquets_dir", storage_options=self._options)]
 
     def for_preview(self, preview: PreviewInfo) -> None:
         return None

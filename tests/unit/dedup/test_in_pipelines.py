@@ -177,7 +177,7 @@ def test_a_missing_or_mixed_reference_set_is_refused(kit, tmp_path):
 
 def test_the_record_never_replaces_data_or_another_record(kit, tmp_path):
     data = kit.write(tmp_path / "data.jsonl", a="a")
-    with pytest.raises(CuratorError, match="would be replaced"):
+    with pytest.raises(CuratorError, match="among this run's input"):
         run(JsonlReader(data), ExactDedup(removed_path=data))
     assert kit.read(data) == [{"id": "a", "text": "a"}]
     with pytest.raises(CuratorError, match="is a folder"):

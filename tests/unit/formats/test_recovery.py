@@ -14,7 +14,14 @@ import pytest
 
 from curator_exec import BackendError, Pipeline, ProcessingStage, SpecError, StageError, count, stage, storage
 from curator_exec.toolkit import untracked
-from curator_exec_stages import JsonlReader, JsonlWriter, ParquetReader, ParquetWriter, WordCountFilter
+from curator_exec_stages import (
+    ExactDedup,
+    JsonlReader,
+    JsonlWriter,
+    ParquetReader,
+    ParquetWriter,
+    WordCountFilter,
+)
 
 MANIFEST = ".curator-exec.json"
 
@@ -124,6 +131,24 @@ def test_every_path_that_is_handed_on_leads_to_the_new_rows(run, inputs, disk):
         assert result.stages["opens"].metrics == {f"a.jsonl holds {number}": 1}
     with Pipeline("formats", [inputs(a=3), JsonlWriter("out")]).stream(backend="local") as paths:
         assert json.loads(Path(next(iter(paths))).read_text())["id"] == 3
+
+
+def test_side_files_are_replaced_with_the_output_and_replace_nothing_else(run, fail, inputs, store):
+    def stages(name, **ids):
+        dedup = ExactDedup(removed_path=(store / name).path, storage_options=store.options)
+        return inputs(**ids), dedup, JsonlWriter("out"), Fails()
+
+    for second in (2, 3):
+        run(*stages("removed.jsonl", a=1, b=second), report=(store / "report.json").path)
+    before = files(store, hidden=True)
+    assert (json.loads(before["removed.jsonl"])["removed_id"], len(before)) == (3, 2)
+    fail("end", *stages("removed.jsonl", b=4))
+    with pytest.raises(SpecError, match=r"removed_path=.* would replace a file that holds other data"):
+        run(*stages("report.json"))
+    (store / "mine.json").write(b"{}")
+    with pytest.raises(SpecError, match=r"report=.* would replace a file that holds other data"):
+        run(inputs(), report=(store / "mine.json").path)
+    assert files(store, hidden=True) == {**before, "mine.json": b"{}"}
 
 
 def test_ctrl_c_leaves_the_earlier_output(run, inputs, disk):

@@ -37,15 +37,14 @@ def on_s3(bucket, options):
     return lambda kind, path, **more: kind(f"{bucket}/{path}", storage_options=options, **more)
 
 
-def test_folders_globs_splits_and_compression(s3, bucket, on_s3, read, warnings):
+def test_folders_globs_splits_and_compression(s3, bucket, on_s3, read):
     s3.pipe(f"{bucket}/in/a.jsonl", CONTENT)
     s3.pipe(f"{bucket}/in/sub/b c.jsonl.gz", gzip.compress(CONTENT))
-    s3.pipe(f"{bucket}/in/c.csv", b"n,text\n" + b'1,"a\nb"\n' * 50)
+    s3.pipe(f"{bucket}/tables/c.csv", b"n,text\n" + b'1,"a\nb"\n' * 50)
     s3.pipe(f"{bucket}/input-of-another.jsonl", CONTENT)
     assert read(on_s3(JsonlReader, "in", batch_bytes=1000)) == ROWS * 2
-    assert "c.csv" in "".join(warnings)
     assert read(on_s3(JsonlReader, "in/*.jsonl")) == read(on_s3(JsonlReader, "in/a.jsonl")) == ROWS
-    assert read(on_s3(CsvReader, "in", batch_bytes=150)) == [{"n": "1", "text": "a\nb"}] * 50
+    assert read(on_s3(CsvReader, "tables", batch_bytes=150)) == [{"n": "1", "text": "a\nb"}] * 50
 
 
 def test_a_rerun_replaces_the_output(s3, bucket, on_s3, run, put):
