@@ -12,7 +12,7 @@ from __future__ import annotations
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from curator_exec import RunInfo, claim_output
@@ -44,6 +44,16 @@ def refuse_overwrite(batch: DocumentBatch, fields: Iterable[str], *, overwrite: 
                     f"{batch.locate(row)}: the row already has the field {field!r}, which this stage would "
                     "overwrite. Give the stage's output another name, or pass overwrite=True"
                 )
+
+
+def require_values(batch: DocumentBatch, field: str, values: Sequence[object], advice: str = "") -> None:
+    """Raise for the first row whose entry in `values`, which were made of its `field`, is None."""
+    for row in (row for row, value in enumerate(values) if value is None):
+        if not has_field(batch, field):
+            raise missing_field(field, field_names(batch), " of the batch that starts here", batch.locate(0))
+        raise FieldError(
+            f"{batch.locate(row)}: the row has no value in the field {field!r}. {advice}".rstrip(". ")
+        )
 
 
 def note_fields(batch: DocumentBatch, *fields: str, optional: bool = False) -> None:

@@ -12,18 +12,19 @@ from curator_exec import PreviewInfo
 from curator_exec.toolkit import checks
 from curator_exec_stages._base.exchange.parts import Part, require_fields
 from curator_exec_stages._base.exchange.rounds import Program, joined_if_small
-from curator_exec_stages._base.exchange.stage import GlobalStage, absolute_if_path
+from curator_exec_stages._base.exchange.stage import absolute_if_path
 from curator_exec_stages._base.exchange.store import Store
 from curator_exec_stages._base.keys import FIELDS, field_list
-from curator_exec_stages._dedup.reference import REFERENCE, Reference
 from curator_exec_stages._documents.batch import DocumentBatch
+from curator_exec_stages._formats.reference import REFERENCE, Reference
+from curator_exec_stages._formats.reference_steps import StageWithReference
 
 if TYPE_CHECKING:
     from curator_exec_stages._dedup.index import Matching
 
 
 @attrs.define(kw_only=True, slots=False)
-class Dedup(GlobalStage):
+class Dedup(StageWithReference):
     """A stage that removes each row which matches an earlier one."""
 
     _is_base = True
@@ -34,7 +35,6 @@ class Dedup(GlobalStage):
     id_field: str = "id"
     reference: Any = None
     removed_path: str | os.PathLike[str] | None = attrs.field(default=None, converter=absolute_if_path)
-    _reference: Reference | None = attrs.field(default=None, init=False, repr=False, eq=False)
 
     def __attrs_post_init__(self) -> None:
         super().__attrs_post_init__()
@@ -86,6 +86,11 @@ class Dedup(GlobalStage):
         from curator_exec_stages._dedup.index import index_batch
 
         return index_batch(store, batch, self._matching(), store.save("rows", batch))
+
+    def _index_reference(self, store: Store, batch: DocumentBatch) -> Part:
+        from curator_exec_stages._dedup.index import index_batch
+
+        return index_batch(store, batch, self._matching(), "")
 
     def _program(self, parts: Sequence[Any]) -> Program[list[Any]]:
         """The `Matching` comes before the parts, so that a resumed program goes on as it began."""

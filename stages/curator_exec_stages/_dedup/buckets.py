@@ -11,7 +11,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from curator_exec_stages._base.exchange.removal import ENTRY, Rows, places_in_buckets
+from curator_exec_stages._base.exchange.removal import ENTRY, Rows
+from curator_exec_stages._base.exchange.sorting import places_in_buckets
 from curator_exec_stages._dedup.bands import SKETCH_BITS, Entries, least_agreement
 
 _EDGE = 16  # How many of a bucket's first rows, and of its latest, a new row is compared with.

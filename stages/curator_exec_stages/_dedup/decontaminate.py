@@ -13,9 +13,9 @@ from curator_exec.toolkit import FatalError, checks
 from curator_exec_stages._base.fields import field_names, has_field, missing_field
 from curator_exec_stages._base.filtering import DocumentFilter, Reason
 from curator_exec_stages._base.keys import FIELDS, field_list
-from curator_exec_stages._dedup.reference import REFERENCE, ListedReference, Reference
 from curator_exec_stages._documents.batch import DocumentBatch, find, rows_by_origin
 from curator_exec_stages._documents.paths import is_list
+from curator_exec_stages._formats.reference import REFERENCE, ListedReference, Reference
 
 if TYPE_CHECKING:
     from curator_exec_stages._dedup.overlap import NgramSet

@@ -10,6 +10,7 @@ from curator_exec.toolkit import checks
 from curator_exec_stages._base.exchange.stage import Step
 from curator_exec_stages._dedup import steps
 from curator_exec_stages._dedup.base import Dedup
+from curator_exec_stages._formats.reference_steps import IndexReference, ListReference
 
 NGRAM = checks.whole(1, 64)
 _THRESHOLD = checks.Rule(
@@ -21,7 +22,7 @@ class _InSteps(Dedup):
     _is_base = True
 
     def _steps(self) -> Sequence[type[Step]]:
-        with_reference = [steps.ListReference, steps.IndexReference] if self._reference else []
+        with_reference = [ListReference, IndexReference] if self._reference else []
         return [steps.Index, *with_reference, steps.SplitKeys, steps.Pair, steps.JoinPairs, steps.Remove]
 
 

@@ -25,8 +25,8 @@ from curator_exec_stages._dedup import buckets, minhash
 from curator_exec_stages._dedup.chains import MATCH
 from curator_exec_stages._dedup.index import Indexed, Matching, texts_of
 from curator_exec_stages._dedup.record import Explanation
-from curator_exec_stages._dedup.reference import Reference
 from curator_exec_stages._dedup.symbols import has_symbols
+from curator_exec_stages._formats.reference import Reference
 
 
 @attrs.frozen

@@ -11,7 +11,7 @@ import attrs
 from curator_exec_stages._base.exchange.rounds import Job, Program, job
 from curator_exec_stages._base.exchange.store import Store
 from curator_exec_stages._dedup.index import Indexed, Matching, index_batch
-from curator_exec_stages._dedup.reference import PieceReader, Reference
+from curator_exec_stages._formats.reference import PieceReader, Reference
 
 
 def indexed_again(

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from curator_exec import (
-    Barrier,
     PathUse,
-    ProcessingStage,
     RunInfo,
     count,
     count_dropped,
     persistence,
 )
 from curator_exec_stages._base.exchange import stage
-from curator_exec_stages._base.exchange.parts import Part
 from curator_exec_stages._base.exchange.rounds import Job
 from curator_exec_stages._base.side_file import SideFile
 from curator_exec_stages._dedup import record
 from curator_exec_stages._dedup.base import Dedup
 from curator_exec_stages._dedup.labels import LabelReader
-from curator_exec_stages._dedup.reference import ListedReference, PieceReader
 from curator_exec_stages._documents.batch import DocumentBatch
+from curator_exec_stages._formats.reference import PieceReader
 
 if TYPE_CHECKING:
     from curator_exec_stages._base.exchange.removal import Pruning
@@ -33,62 +29,6 @@ if TYPE_CHECKING:
 
 class Index(stage.SetAside):
     """Stores each batch, with the keys of its rows."""
-
-
-class _WithReference(stage.Step):
-    _stage: Dedup
-
-    def _list(self) -> ListedReference:
-        assert self._stage._reference is not None
-        return self._stage._reference.listed()
-
-
-class ListReference(_WithReference, Barrier[Part, Any]):
-    """Adds the pieces of the reference set to the indexed batches."""
-
-    suffix = ".list_reference"
-
-    @functools.cached_property
-    def _reference(self) -> ListedReference:
-        return self._list()
-
-    def params(self) -> Mapping[str, Any]:
-        # A resumed run reuses this barrier's outputs, so it must not go on with other files.
-        return {**super().params(), "the reference set": self._reference.version()}
-
-    def preflight(self) -> None:
-        self._reference = self._list()
-
-    def declared_paths(self) -> Iterable[PathUse]:
-        return self._reference.declared_paths()
-
-    def before_run(self, run: RunInfo) -> None:
-        self._reference.announce(run)
-
-    def regroup(self, tasks: list[Part]) -> list[Any]:
-        return [*self._reference.pieces(), *tasks] if tasks else []
-
-
-class IndexReference(_WithReference, stage.OnWorkers, ProcessingStage[Any, Any]):
-    """Indexes the pieces of the reference set, and lets the batches by."""
-
-    suffix = ".index_reference"
-
-    def preflight(self) -> None:
-        stage.refuse_skipping(self)
-
-    def before_run(self, run: RunInfo) -> None:
-        super().before_run(run)
-        self._reader = self._list().reader
-
-    def process(self, task: Any) -> Any:
-        from curator_exec_stages._dedup import migration
-        from curator_exec_stages._dedup.index import index_batch
-
-        if isinstance(task, Part | migration.Part):
-            return task
-        store, matching = self._folder.store, self._stage._matching()
-        return (index_batch(store, batch, matching, "") for batch in self._reader.read(task))
 
 
 class SplitKeys(stage.Start):

@@ -3,80 +3,77 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 
-from curator_exec import count, count_dropped
+from curator_exec import count
 from curator_exec.toolkit import checks
-from curator_exec_stages._base.exchange.parts import Part, require_fields
-from curator_exec_stages._base.exchange.rounds import Program, joined_if_small
-from curator_exec_stages._base.exchange.stage import GlobalStage
-from curator_exec_stages._base.exchange.store import Store, size_of
-from curator_exec_stages._base.fields import survey_fields
+from curator_exec_stages._base.exchange.reducing_stage import ReducingStage, Reduction
+from curator_exec_stages._base.fields import FIELD, require_values
 from curator_exec_stages._base.keys import FIELDS, field_list, key_digests
 from curator_exec_stages._documents.batch import DocumentBatch
 
-_REASON = "over_limit"
-
 
 @attrs.define(slots=False)
-class LimitPerKey(GlobalStage):
-    """Keeps the first `n` rows of each value of `field`, in input order. Rows without a value are kept.
+class LimitPerKey(ReducingStage):
+    """Keeps at most `n` rows of each value of `field`: the first ones, or the best ones.
+
+    The rows that stay keep their order. The others are dropped with the reason `over_limit`, and their rank among
+    the rows of their value. Rows without a value are kept, and counted as `rows_without_key`.
 
     Args:
         field: A field or a list of fields. Their values may be of any JSON type.
+        n: How many rows of each value stay.
+        best: A field in which every row has a number. The rows with the highest stay, and of equals the earlier.
         work_dir: A folder or an object-store URL for work files. On several machines, it or the checkpoint
             must be a place that they all share.
         storage_options: For fsspec, when `work_dir` is a URL.
     """
 
+    _answer: ClassVar[list[tuple[str, str]]] = [("row", "<i8"), ("rank", "<i8")]
+
     field: str | Sequence[str]
     n: int
+    best: str | None = None
 
     def _problems(self) -> Iterator[str]:
-        yield from checks.attribute_problems(self, field=FIELDS, n=checks.whole(1))
+        yield from checks.attribute_problems(
+            self, field=FIELDS, n=checks.whole(1), best=checks.optional(FIELD)
+        )
         yield from super()._problems()
 
     def _fields(self) -> Sequence[str]:
-        return field_list(self.field)
+        return (*field_list(self.field), *filter(None, [self.best]))
 
     def _params(self) -> Mapping[str, Any]:
-        return {"field": self._fields(), "n": int(self.n)}
+        return {"field": field_list(self.field), "n": int(self.n)} | (
+            {"best": self.best} if self.best else {}
+        )
 
-    def _index(self, store: Store, batch: DocumentBatch) -> Part:
-        from curator_exec_stages._base.exchange.removal import hashed_entries, store_entries
+    def _records(self, batch: DocumentBatch) -> Any:
+        from curator_exec_stages._base.exchange.removal import hashed_entries
+        from curator_exec_stages._base.exchange.runs import Table
+        from curator_exec_stages._base.numbers import highest_first, numbers_in
 
         entries = hashed_entries(key_digests(batch, self.field, blank=(None,)))
         if len(entries) < len(batch):
             count("rows_without_key", len(batch) - len(entries))
-        keys = store_entries(store, entries)
-        return Part(
-            rows=store.save("rows", batch),
-            size=len(batch),
-            weight=sum(map(size_of, keys)),
-            keys=keys,
-            findings=survey_fields(batch, self._fields()),
-        )
+        if self.best is None:
+            return entries
+        keyed = batch if len(entries) == len(batch) else batch.take(entries["row"])
+        require_values(keyed, self.best, scores := numbers_in(keyed, self.best))
+        score, rest = highest_first(scores)
+        return Table.of(
+            key=entries["key"], row=entries["row"], low=entries["low"], score=score, rest=rest
+        ).fields
 
-    def _program(self, parts: Sequence[Part]) -> Program[list[Any]]:
-        from curator_exec_stages._sampling.counting import find_excess
+    def _reduction(self) -> Reduction:
+        from curator_exec_stages._sampling.counting import beyond_first
 
-        require_fields(parts, self._fields())
-        return joined_if_small(
-            sum(part.weight for part in parts), len(parts), find_excess, parts, int(self.n)
-        )
+        return Reduction(beyond_first, (int(self.n),), ("low", "score", "rest") if self.best else ("low",))
 
-    def _emit(self, store: Store, task: Any) -> DocumentBatch:
-        from curator_exec_stages._base.exchange.removal import without
-        from curator_exec_stages._sampling.counting import EXCESS
+    def _apply(self, batch: DocumentBatch, answers: Any) -> DocumentBatch:
+        from curator_exec_stages._base.exchange.removal import dropping
 
-        batch, excess = store.load(task.rows), task.removed(store, EXCESS)
-        if len(excess):
-            count_dropped(_REASON, len(excess))
-        if self._preview:
-            for row, rank in zip(batch.take(excess["row"]), excess["rank"], strict=True):
-                self._preview.dropped(
-                    row, _REASON, f"row {rank} of its {', '.join(self._fields())}, n={self.n}"
-                )
-        return without(batch, excess)
+        return dropping(batch, answers["row"], "over_limit", answers["rank"].tolist())

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
 
 import attrs
 import numpy as np
 
-from curator_exec_stages._base.exchange import runs
+from curator_exec_stages._base.exchange import rows, runs
 from curator_exec_stages._base.exchange.parts import Part, grouped
 from curator_exec_stages._base.exchange.rounds import Program, job
-from curator_exec_stages._base.exchange.runs import Run, Share, bits_to_split, mix
+from curator_exec_stages._base.exchange.runs import Run, Share, Table, bits_to_split, random_keys
 from curator_exec_stages._base.exchange.store import Store
 from curator_exec_stages._base.reading import BATCH_BYTES
 from curator_exec_stages._documents.batch import DocumentBatch, renamed
-from curator_exec_stages._sampling.keyed_rows import KeyedRows
 from curator_exec_stages._sampling.names import expected_rows, part_name
 
 
@@ -37,33 +35,34 @@ def permute(parts: Sequence[Part], seed: int) -> Program[list[KeyRange]]:
     scattered = yield [
         job(_scatter, group, start, seed) for group, start in zip(groups, starts, strict=False)
     ]
+    return (yield from key_ranges(runs.flat(scattered), parts))
+
+
+def key_ranges(written: Sequence[Run], parts: Sequence[Part]) -> Program[list[KeyRange]]:
+    """The tasks that pass on the rows of `parts` in the order of the keys that they have in `written`."""
     weight = sum(part.weight for part in parts)
     batch_bits = bits_to_split(weight, BATCH_BYTES)
     # Ranges are smaller than a job while that costs no further round, to give more workers a share.
     bits = max(bits_to_split(weight), min(batch_bits, runs.FAN_BITS))
-    shares = yield from runs.regroup(runs.flat(scattered), bits)
-    batches, rows = 1 << max(batch_bits - bits, 0), sum(part.size for part in parts)
+    shares = yield from runs.regroup(written, bits)
+    batches, size = 1 << max(batch_bits - bits, 0), sum(part.size for part in parts)
     return [
-        KeyRange(share, part_name(index, 1 << bits), batches, expected_rows(rows, at, len(shares)))
+        KeyRange(share, part_name(index, 1 << bits), batches, expected_rows(size, at, len(shares)))
         for at, (index, share) in enumerate(shares.items())
     ]
 
 
 def sorted_batches(store: Store, task: KeyRange) -> Iterator[DocumentBatch]:
     """A range's rows, in the order of their keys."""
-    rows = KeyedRows.join(list(runs.read_share(store, task.share)))
-    order = np.argsort(rows.keys)
-    pieces = [piece for piece in np.array_split(order, task.batches) if len(piece)]
+    if not (tables := list(runs.read_share(store, task.share))):
+        return
+    table = tables[0] if len(tables) == 1 else Table.join(tables)
+    pieces = [piece for piece in np.array_split(np.argsort(table.keys), task.batches) if len(piece)]
     for index, piece in enumerate(pieces):
         name = task.name if task.batches == 1 else f"{task.name}.batch-{index:05d}"
-        yield renamed(rows.take(np.sort(piece)).in_order(), name)
+        yield renamed(rows.taken(table.values, piece), name)
 
 
 def _scatter(store: Store, parts: Sequence[Part], first_row: int, seed: int) -> list[Run]:
-    """Every step from a row's number to its key can be undone, so no two rows have one key."""
-    keys = np.arange(first_row, first_row + sum(part.size for part in parts), dtype=np.uint64)
-    for salt in np.frombuffer(hashlib.sha256(b"%d" % seed).digest(), "<u8"):
-        keys = mix(keys + salt)
-    batches = store.map(store.load, [part.rows for part in parts])
-    own_keys = np.split(keys, np.cumsum([part.size for part in parts[:-1]], dtype=np.intp))
-    return runs.write_run(store, KeyedRows.of(zip(batches, own_keys, strict=True)))
+    batch = rows.joined(store.map(store.load, [part.rows for part in parts]))
+    return runs.write_run(store, Table.of(batch, key=random_keys(first_row, len(batch), b"%d" % seed)))

@@ -35,7 +35,7 @@ class Shuffle(GlobalStage):
         return {"seed": int(self.seed)}
 
     def _index(self, store: Store, batch: DocumentBatch) -> Part:
-        from curator_exec_stages._sampling.keyed_rows import weight_of
+        from curator_exec_stages._base.exchange.rows import weight_of
 
         return Part(rows=store.save("rows", batch), size=len(batch), weight=weight_of(batch))
 

@@ -179,9 +179,11 @@ def test_the_record_never_replaces_data_or_another_record(kit, tmp_path):
     data = kit.write(tmp_path / "data.jsonl", a="a")
     with pytest.raises(CuratorError, match="among this run's input"):
         run(JsonlReader(data), ExactDedup(removed_path=data))
+    with pytest.raises(CuratorError, match="holds other data"):
+        run(ExactDedup(removed_path=data), inputs=kit.batches(["a"]))
     assert kit.read(data) == [{"id": "a", "text": "a"}]
     with pytest.raises(CuratorError, match="is a folder"):
-        run(JsonlReader(data), ExactDedup(removed_path=tmp_path))
+        run(ExactDedup(removed_path=tmp_path), inputs=kit.batches(["a"]))
     with pytest.raises(CuratorError, match="give each its own"):
         run(
             JsonlReader(data),

@@ -9,7 +9,7 @@ import pytest
 
 from curator_exec import Pipeline, storage
 from curator_exec_stages import DocumentBatch, ExactDedup, FuzzyDedup, LimitPerKey, Reshard, Shuffle
-from curator_exec_stages._base.exchange import rounds, runs
+from curator_exec_stages._base.exchange import rounds, runs, sorting
 from curator_exec_stages._base.exchange.runs import Table
 from curator_exec_stages._base.exchange.stage import Advance, Start
 from curator_exec_stages._base.exchange.store import Store
@@ -64,6 +64,23 @@ def test_every_record_reaches_its_range_once_and_in_order(tmp_path, shrink, seed
         assert all(key >> (64 - bits) == prefix for key, _ in records)
         found += sorted(records, key=lambda record: record[0])
     assert found == sorted(zip(keys.tolist(), range(size), strict=True))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_share_of_any_size_is_read_in_order_and_in_bounded_pieces(tmp_path, shrink, seed):
+    rng, store, size = np.random.default_rng(seed), Store(storage.locate(tmp_path)), 3000
+    shrink(limit := [4000, 20_000, 10**6][seed % 3])
+    keys, others = rng.integers([2, 50][seed % 2], size=size, dtype=np.uint64), rng.integers(3, size=size)
+    table = Table.of(list(range(size)), key=keys, other=others, row=np.arange(size))
+    written = runs.flat(runs.write_run(store, table.take(at)) for at in np.split(rng.permutation(size), 30))
+    (share,) = rounds.run_here(store, runs.regroup, written, 0).values()
+    pieces = list(sorting.ranked(sorting.read_sorted(store, share, "other"), "other"))
+    expected, members = [], {}
+    for key, other, row in sorted(table.fields.tolist()):
+        members.setdefault((key, other), []).append(row)
+        expected.append((row, len(members[key, other]) - 1, members[key, other][0]))
+    assert [found for t, *numbers in pieces for found in zip(t.values, *numbers, strict=True)] == expected
+    assert max(piece.table.fields.nbytes for piece in pieces) < 2 * limit
 
 
 @pytest.mark.slow

@@ -28,7 +28,6 @@ def test_a_repeated_write_leaves_one_file(tmp_path):
     assert names == files(tmp_path)
     assert len(names) == 1
     assert store.write("run", [b"a", b"bc"]) not in names
-    assert store.write("run", [b"ab", b"c"], by_content=False) not in names
 
 
 def test_a_change_to_any_byte_is_reported_with_the_file(tmp_path):

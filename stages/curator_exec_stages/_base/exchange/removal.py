@@ -7,13 +7,14 @@ reaches a row's group without any table of positions.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple
 
 import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from curator_exec import count_dropped
 from curator_exec_stages._base.exchange.parts import P, grouped
 from curator_exec_stages._base.exchange.rounds import Program, job
 from curator_exec_stages._base.exchange.runs import (
@@ -21,10 +22,9 @@ from curator_exec_stages._base.exchange.runs import (
     Run,
     Share,
     Table,
-    bits_to_split,
     flat,
+    ranges_of,
     regroup,
-    total_size,
     write_run,
 )
 from curator_exec_stages._base.exchange.store import Store
@@ -104,7 +104,7 @@ def addressed_to(rows: Rows, bits: int) -> Keys:
 def hashed_entries(digests: Sequence[bytes | None]) -> NDArray[Any]:
     """An entry for each row that has a SHA-256 digest. It holds 192 bits of that."""
     entries = np.frombuffer(b"".join(filter(None, digests)), ENTRY).copy()
-    entries["row"] = [row for row, digest in enumerate(digests) if digest]
+    entries["row"] = list(itertools.compress(itertools.count(), digests))
     return entries
 
 
@@ -123,8 +123,8 @@ def for_each_key_range(
         for part, start in zip(group.parts, group.starts, strict=False)
         for name in part.keys
     ]
-    shares = yield from regroup(runs, bits_to_split(total_size(runs)))
-    return flat((yield [job(function, share, *arguments) for share in shares.values()]))
+    shares = yield from ranges_of(runs)
+    return flat((yield [job(function, share, *arguments) for share in shares]))
 
 
 def for_each_group(
@@ -171,13 +171,13 @@ def without(batch: DocumentBatch, removed: NDArray[Any]) -> DocumentBatch:
     return batch.filter(keep)
 
 
-def places_in_buckets(*columns: NDArray[Any]) -> tuple[Rows, Rows]:
-    """For sorted records: how many that are equal in all `columns` come before each, and how many after."""
-    opens = np.zeros(len(columns[0]), bool)
-    opens[0] = True
-    for column in columns:
-        opens[1:] |= column[1:] != column[:-1]
-    starts = np.flatnonzero(opens)
-    sizes = np.diff(starts, append=len(opens))
-    before = np.arange(len(opens)) - np.repeat(starts, sizes)
-    return before, np.repeat(sizes, sizes) - before - 1
+def dropping(
+    batch: DocumentBatch, rows: Rows, reason: str, values: Iterable[Any] | None = None
+) -> DocumentBatch:
+    """`batch` less the rows at these positions, which are reported as dropped, each with one of `values`."""
+    if not len(rows):
+        return batch
+    count_dropped(reason, batch._picked(rows.tolist()), values=values)
+    keep = np.ones(len(batch), bool)
+    keep[rows] = False
+    return batch.filter(keep)

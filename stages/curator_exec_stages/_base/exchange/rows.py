@@ -1,67 +1,85 @@
-"""Whole rows as the records of an exchange. Each keeps its bytes or its types, and its file and line."""
+"""Whole rows on their way through an exchange. Each keeps its bytes or its types, and its file and line."""
 
 from __future__ import annotations
 
 import io
 import pickle
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
-import attrs
 import numpy as np
+from numpy.typing import NDArray
 
-from curator_exec_stages._base.exchange.runs import Keys, Positions
-from curator_exec_stages._documents.batch import DocumentBatch, _assemble, join, joinable
+from curator_exec_stages._base.reading import value_size
+from curator_exec_stages._documents.batch import DocumentBatch, _assemble, with_store
 from curator_exec_stages._documents.changed import base_and_changes
 from curator_exec_stages._documents.mixed import MixedRows
 from curator_exec_stages._documents.origin import NUMBER_BITS
 from curator_exec_stages._documents.stores import ArrowRows, JsonRows, Store
 
 _BYTES_PER_ROW = 128  # What a row takes in memory beside its data.
+_MOST_UNUSED_ORIGINS = 64
 
 
-@attrs.frozen
-class KeyedRows:
-    """Rows with a key each. Rows of different forms or schemas are in different batches."""
+def taken(batch: DocumentBatch, positions: NDArray[np.intp]) -> DocumentBatch:
+    """Some of the rows, without the files that none of them came from, which would multiply with every round."""
+    batch = batch._picked(positions.tolist())
+    if len(batch._origins) <= _MOST_UNUSED_ORIGINS:
+        return batch
+    origins, numbers = np.divmod(np.array(batch._places, np.int64), 1 << NUMBER_BITS)
+    used, origins = np.unique(origins, return_inverse=True)
+    own = tuple(batch._origins[index] for index in used.tolist())
+    return _assemble(None, batch._store, {}, own, (origins << NUMBER_BITS | numbers).tolist())
 
-    pieces: list[tuple[DocumentBatch, Keys]]
 
-    @classmethod
-    def of(cls, pieces: Iterable[tuple[DocumentBatch, Keys]]) -> KeyedRows:
-        """With one batch for each form."""
-        forms: list[list[tuple[DocumentBatch, Keys]]] = []
-        for batch, keys in pieces:
-            form = next((form for form in forms if joinable(form[0][0], batch)), None)
-            if form is None:
-                forms.append([(batch, keys)])
-            else:
-                form.append((batch, keys))
-        return cls(
-            [(_joined([batch for batch, _ in form]), np.concatenate([k for _, k in form])) for form in forms]
-        )
+def joined(batches: Sequence[DocumentBatch]) -> DocumentBatch:
+    """All the rows, with one store for each form, however many batches they were in."""
+    batch = DocumentBatch.concat(batches)
+    store = batch._store
+    return with_store(batch, _by_form(store) if isinstance(store, MixedRows) else _in_one_chunk(store))
 
-    @classmethod
-    def join(cls, pieces: Sequence[KeyedRows]) -> KeyedRows:
-        return pieces[0] if len(pieces) == 1 else cls.of(piece for rows in pieces for piece in rows.pieces)
 
-    @property
-    def keys(self) -> Keys:
-        return np.concatenate([np.empty(0, np.uint64), *(keys for _, keys in self.pieces)])
+def _by_form(mixed: MixedRows) -> Store:
+    forms: list[list[Store]] = []
 
-    def take(self, positions: Positions) -> KeyedRows:
-        return KeyedRows(list(self._taken(positions)))
+    def filed(store: Store) -> list[tuple[int, int]]:
+        if isinstance(store, MixedRows):
+            return store.gather(list(map(filed, store.parts)))
+        at = next((at for at, form in enumerate(forms) if form[0].joins(store)), len(forms))
+        if at == len(forms):
+            forms.append([])
+        start = sum(map(len, forms[at]))
+        forms[at].append(store)
+        return [(at, row) for row in range(start, start + len(store))]
 
-    def in_order(self) -> DocumentBatch:
-        """All rows in one batch, sorted by key."""
-        pieces = sorted(self.pieces, key=lambda piece: piece[1].min())  # However they arrived.
-        order = np.argsort(KeyedRows(pieces).keys).tolist()
-        return DocumentBatch.concat(batch for batch, _ in pieces).take(order)
+    order = filed(mixed)
+    parts = [_in_one_chunk(first.join(others)) for first, *others in forms]
+    return MixedRows(parts, order) if len(parts) > 1 else parts[0].take([row for _, row in order])
 
-    def _taken(self, positions: Positions) -> Iterator[tuple[DocumentBatch, Keys]]:
-        starts = np.cumsum([0, *(len(keys) for _, keys in self.pieces[:-1])])
-        by_piece = np.split(positions, np.searchsorted(positions, starts[1:]))
-        for (batch, keys), start, own in zip(self.pieces, starts, by_piece, strict=True):
-            if len(own):
-                yield _with_own_origins(batch._picked((own - start).tolist())), keys[own - start]
+
+def _in_one_chunk(store: Store) -> Store:
+    """Arrow would otherwise join a table's chunks again for every take."""
+    base, _ = base_and_changes(store)
+    if isinstance(base, ArrowRows) and any(column.num_chunks > 1 for column in base.table.columns):
+        return store.take(list(range(len(store))))
+    return store
+
+
+def row_weights(batch: DocumentBatch) -> NDArray[np.int64]:
+    """About how much memory each row takes. It depends on that row alone."""
+    return np.array(_row_bytes(batch._store), np.int64) + _BYTES_PER_ROW
+
+
+def _row_bytes(whole: Store) -> list[int]:
+    store, changed = base_and_changes(whole)
+    if isinstance(store, JsonRows):
+        sizes = list(map(len, store.rows))
+    elif isinstance(store, MixedRows):
+        sizes = store.gather(list(map(_row_bytes, store.parts)))
+    else:
+        sizes = list(map(value_size, store.exact_dicts()))
+    for field in changed:
+        sizes = [size + value_size(value) for size, value in zip(sizes, whole.column(field), strict=True)]
+    return sizes
 
 
 def weight_of(batch: DocumentBatch) -> int:
@@ -86,20 +104,3 @@ def _pickled_size(values: object) -> int:
     pickler.fast = True  # No references to earlier objects, which differ from backend to backend.
     pickler.dump(values)
     return buffer.tell()
-
-
-def _joined(batches: Sequence[DocumentBatch]) -> DocumentBatch:
-    batch = join(batches)
-    if len(batches) > 1 and isinstance(
-        base_and_changes(batch._store)[0], ArrowRows
-    ):  # Arrow would join its chunks for every take.
-        return batch._picked(list(range(len(batch))))
-    return batch
-
-
-def _with_own_origins(batch: DocumentBatch) -> DocumentBatch:
-    """Without the files that none of its rows came from, which would multiply with every round."""
-    origins, numbers = np.divmod(np.array(batch._places, np.int64), 1 << NUMBER_BITS)
-    used, origins = np.unique(origins, return_inverse=True)
-    own = tuple(batch._origins[index] for index in used.tolist())
-    return _assemble(None, batch._store, {}, own, (origins << NUMBER_BITS | numbers).tolist())

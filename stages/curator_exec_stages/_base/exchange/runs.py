@@ -10,19 +10,22 @@ many records share a key.
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 from numpy.typing import NDArray
 
 from curator_exec import persistence
-from curator_exec_stages._base.exchange import rounds
+from curator_exec_stages._base.exchange import rounds, rows
 from curator_exec_stages._base.exchange.rounds import Program, job
 from curator_exec_stages._base.exchange.store import Extent, Store, size_of
+from curator_exec_stages._documents.batch import DocumentBatch
 
 Keys = NDArray[np.uint64]
 Positions = NDArray[np.intp]
@@ -30,45 +33,55 @@ Positions = NDArray[np.intp]
 FAN_BITS = 6
 
 
-class Records(Protocol):
-    """What an exchange can carry."""
-
-    @property
-    def keys(self) -> Keys: ...
-
-    def take(self, positions: Positions) -> Self:
-        """The records at these ascending positions."""
-
-    @classmethod
-    def join(cls, pieces: Sequence[Self]) -> Self: ...
-
-
 @attrs.frozen
 class Table:
-    """Records as a structured array with the field "key", and optionally one object each."""
+    """What an exchange carries: a structured array with the field "key", and perhaps an object or a row for each.
+
+    Attributes:
+        values: A list, a `DocumentBatch` or None.
+    """
 
     fields: NDArray[Any]
-    values: list[Any] | None = None
+    values: Any = None
 
     @classmethod
-    def of(cls, values: list[Any] | None = None, **columns: NDArray[Any]) -> Table:
-        fields = np.empty(len(columns["key"]), [(name, column.dtype) for name, column in columns.items()])
+    def of(cls, values: Any = None, /, **columns: NDArray[Any]) -> Table:
+        types = [(name, column.dtype) for name, column in columns.items()]
+        fields = np.empty(len(columns[types[0][0]]), types)
         for name, column in columns.items():
             fields[name] = column
         return cls(fields, values)
+
+    def __len__(self) -> int:
+        return len(self.fields)
 
     @property
     def keys(self) -> Keys:
         return self.fields["key"]
 
     def take(self, positions: Positions) -> Table:
-        values = self.values
-        return Table(self.fields.take(positions), values and [values[at] for at in positions.tolist()])
+        fields, values = self.fields.take(positions), self.values
+        if isinstance(values, DocumentBatch):
+            return Table(fields, rows.taken(values, positions))
+        return Table(fields, values and [values[at] for at in positions.tolist()])
 
-    @classmethod
-    def join(cls, pieces: Sequence[Table]) -> Table:
-        values = pieces[0].values and [value for piece in pieces for value in piece.values or ()]
-        return cls(np.concatenate([piece.fields for piece in pieces], dtype=pieces[0].fields.dtype), values)
+    def sorted(self, fields: Sequence[str]) -> Table:
+        """In the order of these fields. Records mostly arrive in the order of all but the first, which spares a sort."""
+        order = np.argsort(self.fields[fields[0]], kind="stable")
+        tied = np.arange(len(order) - 1)
+        for field in fields:
+            earlier, later = self.fields[field][order[tied]], self.fields[field][order[tied + 1]]
+            if (earlier > later).any():
+                return self.take(np.lexsort([self.fields[field] for field in reversed(fields)]))
+            tied = tied[earlier == later]
+        return self.take(order)
+
+    @staticmethod
+    def join(pieces: Sequence[Table]) -> Table:
+        fields = np.concatenate([piece.fields for piece in pieces], dtype=pieces[0].fields.dtype)
+        if isinstance(pieces[0].values, DocumentBatch):
+            return Table(fields, rows.joined([piece.values for piece in pieces]))
+        return Table(fields, pieces[0].values and [value for piece in pieces for value in piece.values])
 
 
 class Run(NamedTuple):
@@ -96,6 +109,14 @@ def mix(values: Keys) -> Keys:
     return values ^ (values >> np.uint64(31))
 
 
+def random_keys(first_row: int, count: int, seed: bytes) -> Keys:
+    """Keys for consecutive rows. Every step from a row's number to its key can be undone, so no two are equal."""
+    keys = np.arange(first_row, first_row + count, dtype=np.uint64)
+    for salt in np.frombuffer(hashlib.sha256(seed).digest(), "<u8"):
+        keys = mix(keys + salt)
+    return keys
+
+
 def bits_to_split(size: int, limit: int | None = None) -> int:
     """How often `size` must be halved to be within `limit`, which by default is a job's."""
     return max((size - 1) // (limit or rounds.JOB_BYTES), 0).bit_length()
@@ -106,7 +127,7 @@ def total_size(runs: Iterable[Run]) -> int:
     return sum(size_of(run.name) for run in runs)
 
 
-def write_run(store: Store, records: Records, depth: int = 0) -> list[Run]:
+def write_run(store: Store, records: Table, depth: int = 0) -> list[Run]:
     """Store records whose keys agree in their first `depth` bits. Returns the run, unless there are none."""
     if not len(keys := records.keys):
         return []
@@ -114,36 +135,44 @@ def write_run(store: Store, records: Records, depth: int = 0) -> list[Run]:
     ends = np.cumsum(np.bincount(block, minlength=1 << FAN_BITS))
     by_block = np.split(np.argsort(block, kind="stable"), ends[:-1])
     blocks = (persistence.dumps(records.take(at)) if len(at) else b"" for at in by_block)
-    # To hash the content would be the largest cost of a merge.
-    return [Run(store.write("run", blocks, by_content=False))]
+    return [Run(store.write("run", blocks))]
 
 
-def read_share(store: Store, share: Share) -> Iterator[Any]:
+def read_share(store: Store, share: Share) -> Iterator[Table]:
     """A share's records, in the order of its runs, in pieces that a job can hold."""
+    return (read() for read in share_pieces(store, share))
+
+
+def share_pieces(store: Store, share: Share) -> list[Callable[[], Table]]:
+    """For each piece of `read_share`, a function that reads it."""
     extents = store.map(lambda run: store.locate(run.name, share.blocks, 1 << FAN_BITS), share.runs)
-    waiting: list[tuple[Run, Extent]] = []
-    size = 0
+    pieces: list[list[tuple[Run, Extent]]] = []
+    room = 0.0
     for run, extent in zip(share.runs, extents, strict=True):
-        # The slack keeps a share that is a little over the average in one piece.
-        if waiting and size + extent.size > 1.25 * rounds.JOB_BYTES:
-            yield _read_extents(store, waiting)
-            waiting, size = [], 0
+        if extent.size > room:
+            pieces.append([])
+            room = (
+                1.25 * rounds.JOB_BYTES
+            )  # The slack keeps a share that is a little over the average in one piece.
         if extent.size:
-            waiting.append((run, extent))
-            size += extent.size
-    if waiting:
-        yield _read_extents(store, waiting)
+            pieces[-1].append((run, extent))
+            room = max(room - extent.size, 0)
+    return [functools.partial(_read_extents, store, piece) for piece in pieces]
 
 
-def _read_extents(store: Store, extents: Sequence[tuple[Run, Extent]]) -> Any:
-    def read(item: tuple[Run, Extent]) -> list[Any]:
+def _read_extents(store: Store, extents: Sequence[tuple[Run, Extent]]) -> Table:
+    def read(item: tuple[Run, Extent]) -> list[Table]:
         pieces = [persistence.loads(block) for block in store.fetch(item[1]) if block]
         for piece in pieces if item[0].first_row else ():
             piece.fields["row"] += item[0].first_row
         return pieces
 
-    pieces = list(itertools.chain.from_iterable(store.map(read, extents)))
-    return type(pieces[0]).join(pieces)
+    return Table.join(list(itertools.chain.from_iterable(store.map(read, extents))))
+
+
+def ranges_of(runs: Sequence[Run]) -> Program[list[Share]]:
+    """The records of `runs` in ranges of keys, in order. A job can hold one, unless the keys are uneven."""
+    return list((yield from regroup(runs, bits_to_split(total_size(runs)))).values())
 
 
 def regroup(runs: Sequence[Run], bits: int) -> Program[dict[int, Share]]:

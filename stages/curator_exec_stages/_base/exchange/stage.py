@@ -172,6 +172,7 @@ class SetAside(OnWorkers, ProcessingStage[DocumentBatch, Part]):
                 self._work_dir,
                 "shared",
                 argument="work_dir",
+                storage_options=self._stage.storage_options,
                 guard=lambda: self._cleanup,
             )
 

@@ -1,29 +1,29 @@
 """Work files, on a disk or in an object store: numbered blocks, each checked when it is read.
 
-A file's name holds its size, and a digest of its content or a random number. So a stored name never comes to
-mean other data, and a reader needs no request to find the table of blocks.
+A file's name holds its format, a digest of its content and its size. So a stored name never comes to mean other
+data, a repeated write leaves no second file, and a reader needs no request to find the table of blocks.
 
-Layout: the blocks, then an (end, CRC-32) entry for the start and for each block, then the number of blocks
-and the format's tag.
+Layout: the blocks, then an (end, checksum) entry for the start and for each block, then the number of blocks
+and a tag. The checksum is the end of the block's XXH128. In format 1, whose names have no prefix, it is a CRC-32.
 """
 
 from __future__ import annotations
 
-import hashlib
-import os
 import struct
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import attrs
+import xxhash
 
 from curator_exec import CuratorError, persistence, storage
 
 T = TypeVar("T")
 U = TypeVar("U")
 
-_TAG = b"cxdedup1"  # Raise the version when the layout changes.
+_TAG = b"cxdedup1"
+_FORMAT = "v2-"
 _ENTRY = struct.Struct("<QI")
 _FOOTER = struct.Struct("<Q8s")
 
@@ -41,27 +41,26 @@ def size_of(name: str) -> int:
     return int(name.partition(".")[0].rpartition("-")[2] or 0)
 
 
+def _checksum(digest: bytes) -> int:
+    return int.from_bytes(digest[-4:])
+
+
 @attrs.frozen
 class Store:
     """A folder of work files."""
 
     folder: storage.Location
 
-    def write(self, kind: str, blocks: Iterable[bytes], *, by_content: bool = True) -> str:
-        """Store `blocks` whole or not at all, and return the file's name.
-
-        With `by_content`, a repeated call leaves no second file, at the price of hashing the data.
-        """
-        pieces = list(blocks)
+    def write(self, kind: str, blocks: Iterable[bytes]) -> str:
+        """Store `blocks` whole or not at all, and return the file's name."""
+        pieces, digest = list(blocks), xxhash.xxh3_128()
         entries, end = [_ENTRY.pack(0, 0)], 0
         for block in pieces:
             end += len(block)
-            entries.append(_ENTRY.pack(end, zlib.crc32(block)))
+            digest.update(own := xxhash.xxh3_128_digest(block))
+            entries.append(_ENTRY.pack(end, _checksum(own)))
         pieces.append(b"".join(entries) + _FOOTER.pack(len(pieces), _TAG))
-        digest = hashlib.sha256()
-        for piece in pieces if by_content else [os.urandom(16)]:
-            digest.update(piece)
-        name = f"{digest.hexdigest()[:32]}-{end + len(pieces[-1])}.{kind}"
+        name = f"{_FORMAT}{digest.hexdigest()}-{end + len(pieces[-1])}.{kind}"
         with (self.folder / name).publish() as file:
             file.writelines(pieces)
         return name
@@ -141,8 +140,11 @@ class Store:
         (base, _), *entries = _ENTRY.iter_unpack(table)
         blocks, start = [], base
         for end, checksum in entries:
-            blocks.append(data[start - base : end - base])
-            if len(blocks[-1]) != end - start or zlib.crc32(blocks[-1]) != checksum:
+            blocks.append(block := data[start - base : end - base])
+            found = (
+                _checksum(xxhash.xxh3_128_digest(block)) if name.startswith(_FORMAT) else zlib.crc32(block)
+            )
+            if len(block) != end - start or found != checksum:
                 raise self._error(name, "is damaged: a block fails its checksum")
             start = end
         return blocks
