@@ -10,7 +10,7 @@ from curator_exec import SpecError, count, storage
 from curator_exec.toolkit import checks
 from curator_exec_stages._audio import pairing
 from curator_exec_stages._audio.recording import SAMPLE_RATE, Recording
-from curator_exec_stages._base.file_reader import FileReader, ListFiles, ReaderPart
+from curator_exec_stages._base.file_reader import ListFiles, ListingReader, ReaderPart
 from curator_exec_stages._base.input_file import InputFile
 from curator_exec_stages._base.left_out import refuse_left_out
 from curator_exec_stages._base.listing import Listing, Paths, absolute_paths, list_files
@@ -34,7 +34,7 @@ class _Source:
         return self.recording.source_files
 
 
-class AudioReader(FileReader):
+class AudioReader(ListingReader):
     """Reads audio files as 16 kHz mono `Recording` tasks, each with its reference if it has one.
 
     Args:

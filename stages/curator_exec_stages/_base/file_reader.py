@@ -26,7 +26,7 @@ from curator_exec_stages._base.stamps import stamped
 from curator_exec_stages._base.storage import Options
 
 
-class FileReader(CompositeStage):
+class ListingReader(CompositeStage):
     """Stands for a stage that lists files and yields pieces of work, and a stage that reads each piece."""
 
     _is_base = True
@@ -165,7 +165,7 @@ class _ReadFirstRows(ReaderPart):
 
     fan_out = False
 
-    def __init__(self, reader: FileReader, name: str, read: ReaderPart) -> None:
+    def __init__(self, reader: ListingReader, name: str, read: ReaderPart) -> None:
         super().__init__(reader, name)
         self._read = read
 

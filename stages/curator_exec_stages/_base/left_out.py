@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import re
 from collections.abc import Callable, Iterable, Sequence
 
 from curator_exec import SpecError
-from curator_exec.storage import shown
+from curator_exec.storage import Entry, Location, shown
 from curator_exec_stages._base.compression import SUFFIXES
 from curator_exec_stages._base.input_file import InputFile
 from curator_exec_stages._base.messages import some
@@ -16,6 +17,10 @@ _PACKING = re.compile(rf"(?:{_COMPRESSED})\Z", re.IGNORECASE)
 _ARCHIVE = re.compile(r"(?:\.warc)?\.(?:warc|wet)\Z", re.IGNORECASE)
 # Packed in a way that is not read, cut into numbered parts, or still being downloaded.
 _UNREADABLE = r"\.(?:zip|7z|rar|tar|tgz|lz4|lzma|lzo|br|snappy|deflate|z|\d+|part|partial|crdownload)"
+# Hidden folders, and those in which Spark, Hive, Delta, macOS and Python keep unfinished work or their own records.
+_NOT_DATA = re.compile(
+    r"/(?:\.|_+(?:temporary|te?mp|staging|magic|logs|delta_log|change_data|MACOSX|pycache)[^/]*/)"
+)
 ROW_FORMATS = (
     *(".jsonl", ".ndjson", ".parquet", ".csv", ".tsv", ".warc", ".wet"),
     *(".json.gz", ".json.zst", ".json.zip", ".arrow", ".avro", ".feather", ".orc", ".ods", ".xls", ".xlsx"),
@@ -37,6 +42,31 @@ def refuse_twins(paths: Iterable[str]) -> None:
                 f"{shown(other)} and {shown(path)} look like two forms of the same data. Choose one with a "
                 f"glob such as **/*{_ending(other)}, or give a list of two globs to read both"
             )
+
+
+def refuse_aliases(place: Location, files: Sequence[Entry]) -> None:
+    """Raise if a file is a symbolic link to another of `files`. Other links to equal data count as copies do."""
+    names = collections.defaultdict(list)
+    for file in files:
+        if file.inode and file.size:
+            names[file.inode].append(place.at(file.path))
+    for linked in (found for found in names.values() if len(found) > 1):
+        own = {f"{file.parent.resolved()}/{file.name}": file for file in linked}
+        for path, file in own.items():
+            if (target := file.resolved()) != path and target in own:
+                raise SpecError(
+                    f"{file} is a link to {own[target]}, so their rows would be read twice. Leave one out with a "
+                    "glob, or give a list of paths to read both"
+                )
+
+
+def refuse_hidden_data(base: str, paths: Iterable[str]) -> None:
+    """Raise if some of these files, which a reader passes over, are in a folder such as `_unsorted`."""
+    if unread := [shown(path) for path in paths if not _NOT_DATA.search(path, len(base))]:
+        raise SpecError(
+            f"some files seem to be data, but are in a folder whose name starts with _: {some(unread)}. To leave "
+            "them out, end the path with /**. To read them, do that, and add their folder as a second path"
+        )
 
 
 def refuse_left_out(

@@ -14,7 +14,7 @@ from curator_exec.storage import Location, shown
 from curator_exec_stages._base import manifest, tables, written_folders
 from curator_exec_stages._base.folder_fields import folder_fields, values_in
 from curator_exec_stages._base.input_file import DatasetFile, InputFile
-from curator_exec_stages._base.left_out import refuse_twins
+from curator_exec_stages._base.left_out import refuse_aliases, refuse_hidden_data, refuse_twins
 from curator_exec_stages._base.messages import some
 from curator_exec_stages._base.storage import Options, PathLike
 from curator_exec_stages._base.walking import Found, expand, folder_of, folders_around, is_below
@@ -81,6 +81,7 @@ def list_files(
     otherwise: Sequence[str] = (),
     magic: bytes = b"",
     with_fields: bool = False,
+    allow_twins: bool = False,
     limit: int | None = None,
 ) -> Listing:
     """The files in absolute `paths`: files, folders (with their subfolders) and globs.
@@ -92,9 +93,10 @@ def list_files(
         otherwise: The endings to take where no file has one of `extensions`.
         magic: Also take the files without an extension that start with these bytes.
         with_fields: Give a `DatasetFile` for each file in a `key=value` folder or in a Delta table.
+        allow_twins: Accept two forms of one file, or a file and a link to it, as each file is a row of its own.
         limit: Stop once about this many files are found.
     """
-    search = _Search(options, tuple(extensions), tuple(otherwise), magic, limit)
+    search = _Search(options, tuple(extensions), tuple(otherwise), magic, limit, allow_twins)
     for path in paths:
         try:
             search.add(storage.locate(path, options))
@@ -110,6 +112,7 @@ class _Search:
     otherwise: tuple[str, ...]
     magic: bytes
     limit: int | None
+    allow_twins: bool
     _bases: list[str] = attrs.field(factory=list)
     _taken: list[Found] = attrs.field(factory=list)
     _others: list[Found] = attrs.field(factory=list)
@@ -150,7 +153,13 @@ class _Search:
             endings = ", ".join([*self.extensions, *self.otherwise])
             raise SpecError(f"{place} has no file ending in {endings}{holds}")
         written = written_folders.files_of(outputs)
-        refuse_twins(file.path for file in taken if not is_file)
+        if not (is_file or self.allow_twins):
+            refuse_twins(file.path for file in taken)
+            refuse_aliases(place, [file.entry for file in taken])
+        if taken and base == place.path:
+            refuse_hidden_data(
+                base, (f.path for f in found if f.hidden and self._is_wanted(f, self.extensions))
+            )
         if chosen & written and (foreign := sorted(chosen - written)):
             self._warnings.append(
                 f"reading a pipeline's output together with other files: {some(map(shown, foreign), 3)}"
@@ -216,7 +225,7 @@ class _Search:
             [*stems.values(), *(n for path, n in relative.items() if n != stems[path])]
         )
         described = self._described(relative) if with_fields else {}
-        files, names_of = [], collections.defaultdict(list)
+        files = []
         for entry in unique.values():
             path = entry.path
             if entry.problem:
@@ -224,12 +233,6 @@ class _Search:
             name = stems[path] if uses[stems[path]] == 1 else relative[path]
             facts = path, relative[path], name, entry.size, entry.version
             files.append(DatasetFile(*facts, *described[path]) if path in described else InputFile(*facts))
-            if entry.inode and entry.size:
-                names_of[entry.inode].append(path)
-        if linked := [" = ".join(names[:3]) for names in names_of.values() if len(names) > 1]:
-            self._warnings.append(
-                f"some names are links to one file, which is read once for each: {some(linked)}"
-            )
         others = {
             f.path: InputFile(f.path, f.path[start:].lstrip("/"), "", f.entry.size, f.entry.version)
             for f in self._others

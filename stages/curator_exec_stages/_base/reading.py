@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,10 +10,10 @@ from typing import IO, Any, ClassVar, Literal, Self, TypeVar
 
 import attrs
 
-from curator_exec import PreviewInfo, SpecError, count_dropped
+from curator_exec import PreviewInfo, RunInfo, SpecError, count_dropped
 from curator_exec.toolkit import checks, report_failure
 from curator_exec_stages._base.compression import decompressed, with_compressed
-from curator_exec_stages._base.file_reader import FileReader, ReaderPart
+from curator_exec_stages._base.file_reader import ListingReader, ReaderPart
 from curator_exec_stages._base.folder_fields import with_fields_of
 from curator_exec_stages._base.input_file import InputFile
 from curator_exec_stages._base.left_out import ROW_FORMATS, refuse_left_out
@@ -45,7 +46,7 @@ COLUMNS = checks.optional(
 )
 
 
-class DocumentReader(FileReader):
+class DocumentReader(ListingReader):
     """Reads files into `DocumentBatch` tasks. For a format of your own, set `extensions` and define `read`.
 
     The base lists the files, unpacks them, cuts batches, names them, and lets a checkpoint skip finished files.
@@ -68,6 +69,7 @@ class DocumentReader(FileReader):
     _fallback_extensions: ClassVar[tuple[str, ...]] = ()
     _magic: ClassVar[bytes] = b""
     _bad_lines = 0
+    _keeps_dropped = False
 
     def __init__(
         self,
@@ -109,7 +111,8 @@ class DocumentReader(FileReader):
         if not self._skips_bad_lines:
             advice = '. To drop such lines and go on, set on_bad_lines="skip"' if advises_skipping else ""
             raise ValueError(problem + advice) from None
-        count_dropped("bad_line")
+        where, found, cause = problem.partition(": ")
+        count_dropped("bad_line", [{}], values=[cause or problem], source=where if found else None)
         if self._logs_bad_line():
             from loguru import logger
 
@@ -222,6 +225,10 @@ class ReadPieces(ReaderPart):
     fan_out = False
     _can_pause = True
 
+    def before_run(self, run: RunInfo) -> None:
+        self._reader = copy.copy(self._reader)
+        self._reader._keeps_dropped = run.keeps_dropped
+
     def process(self, task: Piece) -> Iterator[DocumentBatch]:
         try:
             batches = (
@@ -272,10 +279,11 @@ class ReadPieces(ReaderPart):
         """Says what skipping `span` costs. The rows are counted by reading it again, past bad lines."""
         lenient = copy.copy(self._reader)
         lenient._skips_bad_lines, lenient._bad_lines = True, _BAD_LINES_LOGGED
-        rows, is_exact = 0, True
+        rows, is_exact, batches = 0, True, lenient._read(span)
+        outside = contextvars.Context()  # What this second reading drops or counts is no part of the run.
         try:
-            for batch, _ in lenient._read(span):
-                rows += len(batch)
+            while sized := outside.run(next, batches, None):
+                rows += len(sized[0])
         except (OSError, ValueError):
             is_exact = False
         return f"That skips {'' if is_exact else 'at least '}{rows:,} readable rows of {span.file.shown}"

@@ -179,7 +179,7 @@ class JsonlReader(DocumentReader):
     def _place(self, stream: IO[bytes], origin: Origin, number: int) -> str:
         """Counting the lines before a span means reading them, so it is done only for a message that is shown."""
         if self._skips_bad_lines:
-            return origin.describe(number) if self._logs_bad_line() else origin.path
+            return origin.describe(number) if self._keeps_dropped or self._logs_bad_line() else origin.path
         if origin.offset:
             stream.seek(0)
             number += count_lines(stream, origin.offset)

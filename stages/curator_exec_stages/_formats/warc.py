@@ -114,7 +114,8 @@ def _pages(file: IO[bytes], path: str) -> Iterator[tuple[int, dict[str, Any]]]:
                     body = _body(record, records.loader)
                 except UnusableBodyError as reason:
                     body = None
-                    count_dropped(*reason.args)
+                    page = {"url": header("WARC-Target-URI"), "warc_id": header("WARC-Record-ID")}
+                    count_dropped(reason.args[0], [page], source=f"{path}, record {number}")
                 while record.raw_stream.read(1 << 20):
                     pass
                 if record.raw_stream.limit:  # warcio takes an early end for the end of the record.

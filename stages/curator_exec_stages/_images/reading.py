@@ -9,7 +9,7 @@ import attrs
 
 from curator_exec import count_dropped, storage
 from curator_exec.toolkit import checks
-from curator_exec_stages._base.file_reader import FileReader, ReaderPart
+from curator_exec_stages._base.file_reader import ListingReader, ReaderPart
 from curator_exec_stages._base.input_file import InputFile
 from curator_exec_stages._base.left_out import refuse_left_out
 from curator_exec_stages._base.listing import Listing, Paths, list_files, shared_folder
@@ -66,7 +66,7 @@ class LooseImages:
         return tuple(files[0].shown for files in self.samples)
 
 
-class ImageReader(FileReader):
+class ImageReader(ListingReader):
     """Reads WebDataset tars and loose images into `ImageBatch` tasks, without decoding them.
 
     A tar is one batch, and a sample's id is its key. A loose image's id is its path below the folder.

@@ -162,8 +162,25 @@ def test_each_link_to_a_file_is_read_and_a_folder_only_once(ids, put, warnings):
         os.symlink("../blobs/1", f"in/{name}.jsonl")
     os.symlink("v2", "in/latest")
     assert ids("in") == [1, 1, 2]
-    assert "links to one file" in warnings[0]
-    assert "v2/c.jsonl" in warnings[1]
+    assert "v2/c.jsonl" in warnings[0]
+
+
+def test_a_link_to_another_input_file_is_read_only_on_request(ids, put):
+    put("in/may.jsonl", [{"id": 1}])
+    os.symlink("may.jsonl", "in/latest.jsonl")
+    with pytest.raises(SpecError, match=r"latest\.jsonl is a link to \S+may\.jsonl"):
+        ids("in")
+    assert ids("in/m*.jsonl") == [1]
+    assert ids(["in/may.jsonl", "in/latest.jsonl"]) == [1, 1]
+
+
+def test_data_in_a_folder_with_an_underscore_is_not_passed_over(ids, put):
+    put("in/a.jsonl", [{"id": 1}])
+    put("in/_unsorted/b.jsonl", [{"id": 2}])
+    with pytest.raises(SpecError, match=r"starts with _: \S+_unsorted/b\.jsonl"):
+        ids("in")
+    assert ids("in/**") == [1]
+    assert ids(["in/**", "in/_unsorted"]) == [1, 2]
 
 
 @pytest.mark.parametrize("path", ["in", "in/**", "in/**/*.jsonl", "in/*"])
