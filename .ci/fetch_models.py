@@ -6,7 +6,7 @@ A model that cannot be fetched is reported; the tests that need it then skip, an
 import sys
 
 from curator_exec import NodeInfo
-from curator_exec_stages import ClusteringDiarizer, TextEmbeddingStage
+from curator_exec_stages import ClusteringDiarizer, TextEmbeddingStage, Tokenize
 
 for stage in (TextEmbeddingStage(), ClusteringDiarizer()):
     try:
@@ -15,3 +15,10 @@ for stage in (TextEmbeddingStage(), ClusteringDiarizer()):
         print(f"{type(stage).__name__}: NOT FETCHED: {error}", file=sys.stderr)
     else:
         print(f"{type(stage).__name__}: ready")
+
+try:
+    Tokenize("HuggingFaceTB/SmolLM2-135M-Instruct", messages_field="messages").preflight()
+except OSError as error:
+    print(f"Tokenize: NOT FETCHED: {error}", file=sys.stderr)
+else:
+    print("Tokenize: ready")

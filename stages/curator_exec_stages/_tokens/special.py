@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from curator_exec_stages._base.tokenizer import Tokenizer
+from curator_exec_stages._documents import jsontext
 
+# Gives the contents of a JSON file beside `tokenizer.json`, or nothing if it is absent.
+Settings = Callable[[str], Mapping[str, Any]]
 SETTINGS_FILES = ("tokenizer_config.json", "special_tokens_map.json", "config.json")
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")  # Some files call these special, but ordinary text needs them.
 
@@ -22,16 +24,22 @@ def special_tokens(definition: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def end_token_id(tokenizer: Tokenizer, settings: Callable[[str], Mapping[str, Any]]) -> int | None:
-    """The token that the model's files say ends a text, or else the one that its template puts there.
+def named_tokens(settings: Settings) -> dict[str, str]:
+    """The tokens to which the model's files give a role, such as `bos_token`."""
+    named = {}
+    for file in ("special_tokens_map.json", "tokenizer_config.json"):
+        for role, token in settings(file).items():
+            text = token.get("content") if isinstance(token, Mapping) else token
+            if role.endswith("_token") and isinstance(text, str):
+                named[role] = text
+    return named
 
-    `settings` gives the contents of a JSON file beside `tokenizer.json`, or nothing if it is absent.
-    """
-    for file in ("tokenizer_config.json", "special_tokens_map.json"):
-        token = settings(file).get("eos_token")
-        name = token.get("content") if isinstance(token, Mapping) else token
-        if name and (found := tokenizer.library.token_to_id(name)) is not None:
-            return int(found)
+
+def end_token_id(tokenizer: Tokenizer, settings: Settings) -> int | None:
+    """The token that the model's files say ends a text, or else the one that its template puts there."""
+    name = named_tokens(settings).get("eos_token")
+    if name and (found := tokenizer.library.token_to_id(name)) is not None:
+        return int(found)
     (wrapped,), (bare,) = (tokenizer.encode_batch(["a"], special_tokens=add) for add in (True, False))
     if len(wrapped) > len(bare) and wrapped[-1:] != bare[-1:]:
         return wrapped[-1]
@@ -40,12 +48,12 @@ def end_token_id(tokenizer: Tokenizer, settings: Callable[[str], Mapping[str, An
     return stated if isinstance(stated, int) else None
 
 
-def without_spellings(definition: str) -> str:
-    """A `tokenizer.json` whose special tokens keep their ids, under names that no text has.
+def without_spellings(definition: str) -> tuple[str, dict[str, str]]:
+    """A `tokenizer.json` whose special tokens keep their ids under names that no text has, and those names.
 
     The library's own switch is not enough: a Unigram or a word-level model still finds them in its vocabulary.
     """
-    parsed, mark = json.loads(definition), os.urandom(8).hex()
+    parsed, mark = jsontext.decode(definition.encode()), os.urandom(8).hex()
     names = {token: f"<{mark}:{number}>" for number, token in enumerate(special_tokens(parsed))}
     model = parsed["model"]
     for token in parsed.get("added_tokens") or ():
@@ -59,4 +67,4 @@ def without_spellings(definition: str) -> str:
     if "merges" in model:
         pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
         model["merges"] = [pair for pair in pairs if names.keys().isdisjoint([*pair, "".join(pair)])]
-    return json.dumps(parsed)
+    return jsontext.encode(parsed).decode(), names

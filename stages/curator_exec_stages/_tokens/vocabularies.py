@@ -1,12 +1,13 @@
-"""Tells `TokenWriter` about `Tokenize`'s vocabulary. The driver calls their `before_run` in pipeline order."""
+"""What `Tokenize` and a later `TokenWriter` tell each other. The driver calls their `before_run` in pipeline order."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 import attrs
 
-from curator_exec import RunInfo, SpecError
+from curator_exec import RunInfo
 
 
 @attrs.frozen
@@ -14,13 +15,13 @@ class Vocabulary:
     """What a writer needs to know of the ids in a field.
 
     Attributes:
-        end_id: The token that the writer must end each document with, if any.
-        candidates: The tokenizer's special tokens, if it is not known which of them ends a document.
+        mask_field: The field that holds their loss mask, if they have one.
+        end_documents: Makes the stage end each document with a token, as shards have nothing else between them.
     """
 
     size: int
-    end_id: int | None = None
-    candidates: tuple[str, ...] = ()
+    mask_field: str | None
+    end_documents: Callable[[], None]
 
 
 @attrs.define
@@ -29,7 +30,7 @@ class _Field:
     has_writer: bool = False
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=16)
 def _field(run_id: str, name: str) -> _Field:
     return _Field()
 
@@ -42,19 +43,8 @@ def announce(run: RunInfo, field: str, vocabulary: Vocabulary) -> None:
     known.has_writer = False
 
 
-def for_writer(run: RunInfo, field: str) -> Vocabulary | None:
-    """The vocabulary whose ids reach a writer in `field`, if a stage has announced one."""
+def for_writer(run: RunInfo, field: str) -> list[Vocabulary]:
+    """The vocabularies whose ids reach a writer in `field`."""
     known = _field(run.run_id, field)
     known.has_writer = True
-    if not known.vocabularies:
-        return None
-    for candidates in (each.candidates for each in known.vocabularies if each.candidates):
-        raise SpecError(
-            f"{run.stage}: the tokenizer's files do not say which token ends a document, so the documents would run "
-            f"together. Give Tokenize an eos_token, such as one of {list(candidates[:5])}, or eos_token=False"
-        )
-    if len(ends := {each.end_id for each in known.vocabularies}) > 1:
-        raise SpecError(
-            f"{run.stage} gets the ids of tokenizers with different end tokens: give each Tokenize its eos_token"
-        )
-    return Vocabulary(max(each.size for each in known.vocabularies), ends.pop())
+    return known.vocabularies

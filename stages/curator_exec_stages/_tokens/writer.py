@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import array
-import itertools
-import reprlib
 import struct
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from curator_exec import RunInfo, count, count_dropped
 from curator_exec.toolkit import checks
@@ -17,24 +14,34 @@ from curator_exec_stages._base.output_folder import Mode
 from curator_exec_stages._base.storage import Options, PathLike
 from curator_exec_stages._base.writing import DocumentWriter
 from curator_exec_stages._documents import DocumentBatch
+from curator_exec_stages._documents.paths import parse_path
 from curator_exec_stages._tokens import vocabularies
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 # The layout is that of megatron/core/datasets/indexed_dataset.py, and so is the bound for 16 bits.
 _HEADER = struct.Struct("<9sQBQQ")
 _MAGIC, _VERSION = b"MMIDIDX\0\0", 1
-_TYPE_CODES = {"H": 8, "i": 4}  # uint16 and int32.
+_TYPE_CODES = {"uint16": 8, "int32": 4}
 _SMALL_VOCABULARY = 65_500
+_MASK_FIELD = "loss_mask"
 
 
 class TokenWriter(DocumentWriter):
     """Writes each batch's token ids as a `.bin` and an `.idx` file, and returns the path of the `.bin`.
 
-    Each row is one document of one sequence, and ends with the end token of the pipeline's `Tokenize`. A row
-    without tokens is dropped with the reason `no_tokens`.
+    Each row is one document of one sequence. A `Tokenize` earlier in the pipeline ends each text with the
+    tokenizer's end token. A row without tokens is dropped with the reason `no_tokens`.
+
+    If the batch has a loss mask, a `.mask` file has one byte, 0 or 1, for each id in the `.bin`. A row without a mask
+    gets 1 throughout.
 
     Args:
         path: The folder, or a URL.
         tokens_field: The field that holds each row's list of ids.
+        mask_field: The field that holds the loss mask, or None to write none. By default it is that of the pipeline's
+            `Tokenize`, if there is one.
         vocab_size: Below 65,500, ids take 16 bits, and otherwise 32. By default it is that of the pipeline's
             `Tokenize`; without one, ids take 32 bits.
         mode: For output that is already there: "update" (replace only the pipeline's own), "overwrite", "append"
@@ -43,7 +50,7 @@ class TokenWriter(DocumentWriter):
         storage_options: Passed to fsspec for a URL.
     """
 
-    _extensions = (".bin", ".idx")
+    _extensions = (".bin", ".idx", ".mask")
     extension = ".bin"
 
     def __init__(
@@ -51,6 +58,7 @@ class TokenWriter(DocumentWriter):
         path: PathLike,
         *,
         tokens_field: str = "tokens",
+        mask_field: str | None = _MASK_FIELD,
         vocab_size: int | None = None,
         mode: Mode = "update",
         partition_by: str | Sequence[str] | None = None,
@@ -60,60 +68,78 @@ class TokenWriter(DocumentWriter):
         self.tokens_field = tokens_field
         self.vocab_size = vocab_size
         sizes = checks.optional(checks.whole(1, 1 << 31))
-        refuse(type(self).__name__, vars(self), tokens_field=checks.TEXT, vocab_size=sizes)
-        self._vocab_size = vocab_size
-        self._end_id: int | None = None
+        self.mask_field = mask_field
+        masks = checks.optional(checks.TEXT)
+        refuse(type(self).__name__, vars(self), tokens_field=checks.TEXT, mask_field=masks, vocab_size=sizes)
+        self._vocab_size, self._mask_field = vocab_size, mask_field
+
+    def params(self) -> Mapping[str, Any]:
+        # Left out when it is the default, so that the checkpoints of releases without it still match.
+        return {k: v for k, v in super().params().items() if (k, v) != ("mask_field", _MASK_FIELD)}
 
     def inputs(self) -> Sequence[str]:
         return (self.tokens_field, *super().inputs())
 
     def before_run(self, run: RunInfo) -> None:
         if announced := vocabularies.for_writer(run, self.tokens_field):
-            self._vocab_size, self._end_id = self.vocab_size or announced.size, announced.end_id
+            self._vocab_size = self.vocab_size or max(each.size for each in announced)
+            if self.mask_field == _MASK_FIELD:
+                self._mask_field = next(filter(None, (each.mask_field for each in announced)), None)
+        for each in announced:
+            each.end_documents()
         super().before_run(run)
 
     def process(self, task: DocumentBatch) -> str | Iterator[str] | None:
         if isinstance(task, DocumentBatch):
             note_fields(task, self.tokens_field)
-            has_tokens = [not _is_empty(ids) for ids in task.column(self.tokens_field)]
-            if empty := has_tokens.count(False):
+            if parse_path(field := self.tokens_field).is_name:  # Lists are then converted only once.
+                task = task.with_column(field, task.array(field))
+            _, lengths = _numbers(task, self.tokens_field, self._vocab_size or 1 << 31)
+            if empty := int((lengths == 0).sum()):
                 count_dropped("no_tokens", empty)
-                task = task.filter(has_tokens)
+                task = task.filter(lengths)
         return super().process(task)
 
     def encode(self, batch: DocumentBatch) -> bytes:
         return self._files(batch)[self.extension]
 
     def _files(self, batch: DocumentBatch) -> dict[str, bytes]:
-        tokens = array.array("H" if (self._vocab_size or _SMALL_VOCABULARY) < _SMALL_VOCABULARY else "i")
-        starts, lengths = array.array("q"), array.array("i")
-        for row, ids in enumerate(batch.column(self.tokens_field)):
-            starts.append(len(tokens) * tokens.itemsize)
-            try:
-                tokens.fromlist(document := self._checked(ids))
-            except (TypeError, ValueError, OverflowError):
-                below = f" below {self._vocab_size:,}" if self._vocab_size else ""
-                raise ValueError(
-                    f"{batch.locate(row)}: the field {self.tokens_field!r} holds {reprlib.repr(ids)}: "
-                    f"use a list of token ids, which are whole numbers{below} and not negative"
-                ) from None
-            lengths.append(len(document))
-        count("tokens", len(tokens))
-        documents = array.array("q", range(len(lengths) + 1))
-        header = _HEADER.pack(_MAGIC, _VERSION, _TYPE_CODES[tokens.typecode], len(lengths), len(documents))
-        index = b"".join(itertools.chain([header], map(bytes, (lengths, starts, documents))))
-        return {".bin": tokens.tobytes(), ".idx": index}
+        import numpy as np
 
-    def _checked(self, ids: Any) -> list[int]:
-        listed = ids.tolist() if hasattr(ids, "tolist") else ids
-        if not isinstance(listed, list | tuple):
-            raise TypeError
-        if self._end_id is not None and listed[-1] != self._end_id:
-            listed = [*listed, self._end_id]
-        if min(listed) < 0 or (self._vocab_size and max(listed) >= self._vocab_size):
-            raise ValueError
-        return list(listed)
+        kind = np.dtype("<u2" if (self._vocab_size or _SMALL_VOCABULARY) < _SMALL_VOCABULARY else "<i4")
+        ids, lengths = _numbers(batch, self.tokens_field, self._vocab_size or 1 << 31)
+        count("tokens", len(ids))
+        starts, documents = (lengths.cumsum() - lengths) * kind.itemsize, np.arange(len(lengths) + 1)
+        header = _HEADER.pack(_MAGIC, _VERSION, _TYPE_CODES[kind.name], len(lengths), len(documents))
+        columns = lengths.astype("<i4"), starts.astype("<i8"), documents.astype("<i8")
+        files = {".bin": ids.astype(kind).tobytes(), ".idx": header + b"".join(c.tobytes() for c in columns)}
+        if self._mask_field and (mask := _mask(batch, self._mask_field, lengths)):
+            files[".mask"] = mask
+        return files
 
 
-def _is_empty(ids: Any) -> bool:
-    return ids is None or (isinstance(ids, list | tuple) and not ids) or getattr(ids, "size", 1) == 0
+def _numbers(batch: DocumentBatch, field: str, limit: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The numbers in all rows' lists, which must be from 0 to below `limit`, and the length of each list."""
+    from curator_exec_stages._documents.arrays import list_items, row_of_item
+
+    numbers, lengths = list_items(batch.array(field), field, batch.locate, whole=True)
+    if len(numbers) and not 0 <= int(numbers.min()) <= int(numbers.max()) < limit:
+        at = int(((numbers < 0) | (numbers >= limit)).argmax())
+        raise ValueError(
+            f"{batch.locate(row_of_item(lengths, at))}: the field {field!r} holds {numbers[at]}: "
+            f"use whole numbers that are below {limit:,} and not negative"
+        )
+    return numbers, lengths
+
+
+def _mask(batch: DocumentBatch, field: str, lengths: NDArray[Any]) -> bytes:
+    """A byte for each token, or nothing if no row has a mask."""
+    import numpy as np
+
+    values, own = _numbers(batch, field, 2)
+    for row in np.flatnonzero((own > 0) & (own != lengths)).tolist():
+        raise ValueError(f"{batch.locate(row)}: {field!r} has {own[row]} values for {lengths[row]} tokens")
+    mask = np.ones(lengths.sum() if len(values) else 0, np.uint8)
+    if len(values):
+        mask[np.repeat(own > 0, lengths)] = values
+    return mask.tobytes()

@@ -70,7 +70,7 @@ LEFT = {
     "reshard-writing": ("JsonlWriter", 4),
     "branch-indexing": ("all.JsonlWriter", 3),
     "branch-writing": ("all.JsonlWriter", 0),
-    "images-hashing": ("hash_images", 4),
+    "images-hashing": ("hash_images", 6),  # The stored hashes lack colours, so all are made again.
 }
 
 

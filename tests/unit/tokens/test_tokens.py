@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from curator_exec import Branch, CuratorError, Pipeline, SpecError, StageError
+from curator_exec import Branch, CuratorError, Pipeline, SpecError, StageError, stage
 from curator_exec_stages import (
     DocumentBatch,
     JsonlReader,
@@ -71,8 +71,8 @@ def with_special_tokens(kind="WordLevel", **settings):
 @pytest.mark.parametrize(("kind", "spelt"), [("WordLevel", [0]), ("Unigram", [0]), ("BPE", [14, 15])])
 def test_a_text_cannot_spell_a_special_token_unless_allowed(kind, spelt):
     def ids(**options):
-        stage = Tokenize(with_special_tokens(kind), eos_token="</s>", **options)
-        return run(stage, rows=[{"text": "</s> </s>"}]).outputs[0].column("tokens")
+        tokenize = Tokenize(with_special_tokens(kind), eos_token="</s>", **options)
+        return run(tokenize, rows=[{"text": "</s> </s>"}]).outputs[0].column("tokens")
 
     assert ids() == [[*spelt, *spelt, 1]]
     assert ids(split_special_tokens=False) == [[1, 1]]
@@ -96,10 +96,10 @@ def test_shards_end_each_document_with_the_tokenizers_own_token(settings):
 
 
 def test_shards_need_to_be_told_an_end_token_that_no_file_names():
-    stage, rows = Tokenize(with_special_tokens()), [{"text": "w2"}]
-    assert run(stage, rows=rows).outputs[0].column("tokens") == [[2]]
+    tokenize, rows = Tokenize(with_special_tokens()), [{"text": "w2"}]
+    assert run(tokenize, rows=rows).outputs[0].column("tokens") == [[2]]
     with pytest.raises(CuratorError, match=r"which token ends a document.*eos_token.*</s>"):
-        run(stage, TokenWriter("out"), rows=rows)
+        run(tokenize, TokenWriter("out"), rows=rows)
 
 
 def test_ids_follow_a_field_path_and_rows_without_text_get_null():
@@ -144,8 +144,34 @@ def test_each_partition_gets_a_pair():
 
 @pytest.mark.parametrize("ids", [[10], [-1], [1.5], ["1"], "12", 3, [[1]], [None]])
 def test_what_is_no_list_of_ids_names_its_row(ids):
-    with pytest.raises(StageError, match=r"row 2: the field 'tokens' holds .* below 10"):
+    with pytest.raises(
+        StageError, match=r"row 2: (the )?field 'tokens' (holds .* below 10|must hold a list|does not fit)"
+    ):
         run(TokenWriter("out", vocab_size=10), rows=[{"tokens": [1]}, {"tokens": ids}])
+
+
+def test_a_mask_is_written_beside_the_ids_that_have_one():
+    rows = [{"tokens": [2, 3], "loss_mask": [0, 1]}, {"tokens": []}, {"tokens": [4]}]
+    run(TokenWriter("out"), rows=rows)
+    assert Path("out/a.mask").read_bytes() == bytes([0, 1, 1])
+    run(TokenWriter("out", mask_field=None), rows=rows)
+    assert not Path("out/a.mask").exists()
+    for mask, problem in ([1], "has 1 values for 2 tokens"), ([1, 2], "holds 2"):
+        with pytest.raises(StageError, match=f"row 1: .*'loss_mask' {problem}"):
+            run(TokenWriter("bad"), rows=[{"tokens": [2, 3], "loss_mask": mask}])
+
+
+def test_texts_get_their_end_token_before_the_stages_between_only_if_a_writer_follows():
+    tokenize, rows = (
+        Tokenize(with_special_tokens(config={"eos_token_id": 1})),
+        [{"text": "w2"}, {"text": "w3"}],
+    )
+    joined = stage(
+        lambda batch: DocumentBatch([{"tokens": batch.array("tokens").flatten().to_pylist()}], name="a")
+    )
+    run(tokenize, joined, TokenWriter("out"), rows=rows)
+    assert documents("out/a")[1] == [[2, 1, 3, 1]]
+    assert run(tokenize, joined, rows=rows).outputs[0].column("tokens") == [[2, 3]]
 
 
 def test_mistakes_are_named():
@@ -158,7 +184,7 @@ def test_mistakes_are_named():
         run(Tokenize(tokenizer(), eos_token="<eod>"), rows=rows)
     with pytest.raises(StageError, match=r"row 2: the field 'text' holds a value \(int\)"):
         run(Tokenize("."), rows=rows)
-    with pytest.raises(SpecError, match="among this run's input"):
+    with pytest.raises(SpecError, match="would replace"):
         run(Tokenize("."), rows=rows, report="tokenizer.json")
     with pytest.raises(SpecError, match="use a path without"):
         Tokenize(".", "messages[*].ids")
