@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from curator_exec_stages._base.exchange.removal import ENTRY
 from curator_exec_stages._base.exchange.runs import mix
-from curator_exec_stages._dedup.minhash import NUM_HASHES, signatures_of
+from curator_exec_stages._dedup.minhash import NUM_HASHES, Shingled, signatures
 from curator_exec_stages._dedup.ngrams import Hashes, odd_constants
 
 Entries = NDArray[Any]
@@ -20,18 +20,19 @@ _RECALL_AT_THRESHOLD = 0.995
 _WIDE = 4
 
 
-def fuzzy_entries(sets: Sequence[Hashes], rows: Sequence[int], threshold: float) -> Entries:
-    """One entry per band of each set's signature, and one for the whole set.
+def fuzzy_entries(texts: Shingled, rows: Sequence[int], threshold: float) -> Entries:
+    """One entry per band of each text's signature, and one for the whole text.
 
     Pages built on one template crowd each other out of the buckets of ordinary bands. The wide bands and
-    the whole set give the closest copies among them buckets of their own.
+    the whole text give the closest copies among them buckets of their own.
     """
-    minima = signatures_of(sets).astype(np.uint64, order="C")
-    mixed = mix(minima * odd_constants(NUM_HASHES) + odd_constants(NUM_HASHES))
-    width = band_width(threshold)
-    whole = np.array([[shingles.sum()] for shingles in sets], np.uint64)
-    keys = np.hstack([_bands(mixed, width), _bands(mixed, width * _WIDE), whole])
-    sketches = np.packbits((mixed & np.uint64(1)).astype(np.uint8), axis=1).view("<u8")
+    minima, width = signatures(texts), band_width(threshold)
+    factors = odd_constants(2 * NUM_HASHES)[NUM_HASHES:, None]
+    narrow = _bands(minima * factors, width)
+    whole = np.add.reduceat(texts.hashes, texts.starts)
+    keys = mix(np.vstack([narrow, _bands(narrow, _WIDE), whole])).T
+    bits = (minima * factors.astype(np.uint32)).view(np.int32) < 0
+    sketches = np.packbits(np.ascontiguousarray(bits.T), axis=1).view("<u8")
     entries = np.empty(keys.shape, ENTRY)
     entries["key"] = keys
     entries["row"] = np.array(rows)[:, None]
@@ -55,7 +56,7 @@ def least_agreement(threshold: float) -> int:
     return math.floor(SKETCH_BITS * chance - 3.5 * math.sqrt(SKETCH_BITS * chance * (1 - chance)))
 
 
-def _bands(mixed: Hashes, width: int) -> Hashes:
-    count = NUM_HASHES // width
-    sums: Hashes = mixed[:, : count * width].reshape(len(mixed), count, width).sum(axis=2, dtype=np.uint64)
+def _bands(values: Hashes, width: int) -> Hashes:
+    count = len(values) // width
+    sums: Hashes = values[: count * width].reshape(count, width, values.shape[1]).sum(axis=1)
     return sums

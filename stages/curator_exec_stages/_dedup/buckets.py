@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from curator_exec_stages._base.exchange.removal import ENTRY, Rows
+from curator_exec_stages._base.exchange.runs import sorting_order
 from curator_exec_stages._base.exchange.sorting import places_in_buckets
 from curator_exec_stages._dedup.bands import SKETCH_BITS, Entries, least_agreement
 
@@ -26,11 +27,13 @@ def candidate_pairs(pieces: Iterable[Entries], threshold: float, first_row: int)
     held = np.empty(0, ENTRY)
     for piece in pieces:
         entries = np.concatenate([held, piece], dtype=ENTRY)
-        order = np.argsort(entries["key"], kind="stable")
+        order = sorting_order(entries["key"])
         entries = entries.take(order)
         before, after = places_in_buckets(entries["key"])
         new = np.flatnonzero((before > 0) & (order >= len(held)) & (entries["row"] >= first_row))
         for part in _slices(new, _PAIRED_AT_ONCE):
+            # A slice costs as much as its largest bucket, and most buckets are small.
+            part = part[np.argsort(np.minimum(before[part], 2 * _EDGE).astype(np.uint8), kind="stable")]
             found = [_likeliest(entries, own, before[own], least) for own in _slices(part, _COMPARED_AT_ONCE)]
             yield distinct_pairs(np.concatenate(found))
         held = entries[(before < _EDGE) | (after < _EDGE)]

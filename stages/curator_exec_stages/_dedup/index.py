@@ -20,7 +20,7 @@ from curator_exec_stages._dedup.ngrams import Hashes
 from curator_exec_stages._documents.batch import DocumentBatch
 
 _ROWS_IN_A_RUN = 1 << 15  # Keys take more memory than short texts do.
-_VERSION = 1  # Raise it when a batch would be indexed in another way.
+_VERSION = 2  # Raise it when a batch would be indexed in another way.
 
 
 @attrs.frozen(kw_only=True)
@@ -118,10 +118,10 @@ def _index_texts(
     sizes, hashes = np.zeros(len(texts) + 1, "<i8"), []
     for start in range(0, len(present), _ROWS_IN_A_RUN):
         rows, entries = present[start : start + _ROWS_IN_A_RUN], []
-        for sets in minhash.shingle_sets([texts[row] or "" for row in rows], ngram):
-            own, rows = rows[: len(sets)], rows[len(sets) :]
-            entries.append(bands.fuzzy_entries(sets, own, threshold))
-            sizes[1:][own] = list(map(len, sets))
-            hashes.append(np.concatenate(sets).astype("<u8", copy=False))
+        for found in minhash.shingled([texts[row] or "" for row in rows], ngram):
+            own, rows = rows[: len(found.sizes)], rows[len(found.sizes) :]
+            entries.append(bands.fuzzy_entries(found, own, threshold))
+            sizes[1:][own] = found.sizes
+            hashes.append(found.hashes.astype("<u8", copy=False))
         keys += store_entries(store, np.concatenate(entries, dtype=ENTRY))
     return tuple(keys), store.write("shingles", [np.cumsum(sizes).tobytes(), b"".join(hashes)])

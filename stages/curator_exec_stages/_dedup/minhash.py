@@ -1,58 +1,69 @@
-"""Texts to sets of hashed word n-grams (shingles), and those to MinHash signatures."""
+"""Texts to their hashed word n-grams (shingles), and those to MinHash signatures."""
 
 from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from curator_exec_stages._dedup.ngrams import Hashes, Words, hashed_words, odd_constants, windows
-from curator_exec_stages._dedup.symbols import spelled_out
+from curator_exec_stages._dedup.ngrams import Hashes, Offsets, Words, hashed_words, odd_constants, windows
 
 NUM_HASHES = 128
 
 
-def signatures(texts: Sequence[str], ngram: int = 5) -> NDArray[np.uint32]:
-    """One row of `NUM_HASHES` minima per text. Two rows agree in about their Jaccard share of places."""
-    groups = [signatures_of(sets) for sets in shingle_sets(texts, ngram)]
-    return np.concatenate(groups) if groups else np.empty((0, NUM_HASHES), np.uint32)
+class Shingled(NamedTuple):
+    """The shingles of several texts, one after another and with their repeats. Each text has at least one."""
+
+    hashes: Hashes
+    sizes: Offsets
+
+    @property
+    def starts(self) -> Offsets:
+        return np.cumsum(self.sizes) - self.sizes
 
 
-def shingle_sets(texts: Sequence[str], ngram: int) -> Iterator[list[Hashes]]:
-    """Each text's sorted, distinct shingles, a group of texts at a time. No set is empty."""
-    for words in hashed_words(list(map(spelled_out, texts))):
-        yield list(_shingle_group(words, ngram))
+def shingled(texts: Sequence[str], ngram: int) -> Iterator[Shingled]:
+    """The shingles of `texts`, a group of texts at a time."""
+    return (_shingles(words, ngram) for words in hashed_words(texts, symbols=True))
 
 
-def signatures_of(sets: Sequence[Hashes]) -> NDArray[np.uint32]:
-    """The signatures of sets of shingles."""
-    starts = np.cumsum([0, *map(len, sets[:-1])])
-    shingles = np.concatenate(sets).astype(np.uint32)
+def signatures(texts: Shingled) -> NDArray[np.uint32]:
+    """One column of `NUM_HASHES` minima per text. Two columns agree in about their Jaccard share of places."""
+    shingles, starts = texts.hashes.astype(np.uint32), texts.starts
     permuted = np.empty_like(shingles)
-    minima = np.empty((NUM_HASHES, len(sets)), np.uint32)
+    minima = np.empty((NUM_HASHES, len(starts)), np.uint32)
     for factor, row in zip(odd_constants(NUM_HASHES).astype(np.uint32), minima, strict=True):
         np.minimum.reduceat(np.multiply(shingles, factor, out=permuted), starts, out=row)
-    return minima.T
+    return minima
 
 
 def jaccard(first: Hashes, second: Hashes) -> float:
-    """The exact Jaccard similarity of two sets of shingles."""
-    merged = np.concatenate((first, second))
-    merged.sort(kind="stable")  # Merges the two sorted runs in one pass.
-    common = int(np.count_nonzero(merged[1:] == merged[:-1]))
-    return common / (len(merged) - common)
+    """The exact Jaccard similarity of two texts' shingles, as sets."""
+    if len(first) == len(second) and first.tobytes() == second.tobytes():
+        return 1.0
+    union = _count_distinct(np.concatenate((first, second)))
+    return (_count_distinct(first.copy()) + _count_distinct(second.copy()) - union) / union
 
 
-def _shingle_group(words: Words, ngram: int) -> Iterator[Hashes]:
-    shingles, factors = windows(words.hashes, ngram), odd_constants(ngram)
-    for text, start, end in zip(words.texts, [0, *words.ends], words.ends, strict=False):
-        if end - start >= ngram:
-            found = np.sort(shingles[start : end - ngram + 1])
-            repeats = found[1:] == found[:-1]
-            yield found[np.concatenate(([True], ~repeats))] if repeats.any() else found
-        elif end > start:
-            yield (words.hashes[start:end] * factors[: end - start]).sum(keepdims=True)
-        else:  # Only punctuation: it can match nothing but its exact copies.
-            yield np.frombuffer(hashlib.sha256(text.encode(errors="surrogatepass")).digest()[:8], "<u8")
+def _count_distinct(hashes: Hashes) -> int:
+    hashes.sort()
+    return 1 + int(np.count_nonzero(hashes[1:] != hashes[:-1]))
+
+
+def _shingles(words: Words, ngram: int) -> Shingled:
+    ends = np.array(words.ends)
+    lengths = np.diff(ends, prepend=0)
+    # With zeros after each text, one that is shorter than an n-gram gets a single shingle of all its words.
+    gaps = np.repeat(ends, np.maximum(ngram - lengths, 0))
+    padded = np.maximum(lengths, ngram)
+    found = windows(np.insert(words.hashes, gaps, 0) if len(gaps) else words.hashes, ngram)
+    across_texts = np.cumsum(padded)[:-1, None] - np.arange(1, ngram)
+    shingles = Shingled(np.delete(found, across_texts.ravel()), padded - ngram + 1)
+    for text, at in zip(np.flatnonzero(lengths == 0).tolist(), shingles.starts[lengths == 0], strict=True):
+        # Only punctuation: it can match nothing but its exact copies.
+        digest = hashlib.sha256(words.texts[text].encode(errors="surrogatepass")).digest()
+        shingles.hashes[at] = int.from_bytes(digest[:8])
+    return shingles

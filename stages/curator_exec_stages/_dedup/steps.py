@@ -61,6 +61,8 @@ class SplitKeys(stage.Start):
             return matching.id_field is None or planned[0].id_field is not None
         if matching.id_field is not None and not migration.has_labels(planned):
             return False
+        if matching.ngram and isinstance(outputs[0], Job) and not migration.was_indexed(planned):
+            return False  # Release 0.2.0 was indexing them again, and its hashes do not mix with today's.
         return self._keeps_work or not migration.has_other_words(
             store, planned, matching, self._stage._reference
         )

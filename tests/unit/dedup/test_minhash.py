@@ -7,11 +7,19 @@ import numpy as np
 import pytest
 
 from curator_exec_stages._base.words import split_words
-from curator_exec_stages._dedup import bands, minhash, ngrams
+from curator_exec_stages._dedup import bands, minhash, ngrams, symbols
 
 
 def shingles(*texts, ngram=5):
-    return [found for group in minhash.shingle_sets(texts, ngram) for found in group]
+    return [
+        found
+        for group in minhash.shingled(texts, ngram)
+        for found in np.split(group.hashes, group.starts[1:])
+    ]
+
+
+def signatures(texts):
+    return np.hstack([minhash.signatures(group) for group in minhash.shingled(texts, 5)]).T
 
 
 def similarity(first, second, ngram=5):
@@ -85,6 +93,21 @@ def test_equal_words_and_no_others_have_equal_hashes():
     assert len(pairs) == len(dict(pairs)) == len({word for _, word in pairs})
 
 
+def test_the_quick_ways_to_words_and_symbols_give_what_the_plain_ones_do():
+    rng = random.Random(0)
+    pieces = [*"aZéÉİ7  \n-*/%()+$€×\u2212’😀\u0301\u2000Ωя", "long_word_of_several_chunks", "abcdefgh"]
+    texts = ["".join(rng.choices(pieces, k=rng.randrange(12))) for _ in range(3000)]
+    expected = []
+    for text in (unicodedata.normalize("NFC", text).lower() for text in texts):
+        codes = symbols.find_symbols(text, range(len(text)))
+        spelled = "".join(f" _{code}_ " if code else char for char, code in zip(text, codes, strict=True))
+        expected.append(re.findall(r"[\w\u0301\u0307]+", spelled))
+    (found,) = ngrams.hashed_words(texts, symbols=True)
+    assert np.diff(found.ends, prepend=0).tolist() == list(map(len, expected))
+    pairs = set(zip(found.hashes.tolist(), itertools.chain(*expected), strict=True))
+    assert len(pairs) == len(dict(pairs)) == len({word for _, word in pairs})
+
+
 def test_a_run_of_combining_marks_is_broken_before_it_is_sorted(monkeypatch):
     """Python's normalization is quadratic in the length of such a run."""
     normalize, longest = unicodedata.normalize, []
@@ -101,17 +124,16 @@ def test_a_run_of_combining_marks_is_broken_before_it_is_sorted(monkeypatch):
 
 def test_a_signature_does_not_depend_on_neighbouring_texts():
     rng = random.Random(0)
-    texts = [" ".join(f"w{rng.randrange(9999)}" for _ in range(n)) for n in (0, 3, 60_000, 7, 190_000, 1, 50)]
-    together = minhash.signatures(texts)
+    texts = [" ".join(f"w{rng.randrange(9999)}" for _ in range(n)) for n in (0, 3, 60_000, 7, 400_000, 1, 50)]
+    together = signatures(texts)
     assert together.shape == (7, 128)
-    assert np.array_equal(together, np.concatenate([minhash.signatures([text]) for text in texts]))
-    assert minhash.signatures([]).shape == (0, 128)
+    assert np.array_equal(together, np.concatenate([signatures([text]) for text in texts]))
 
 
 def test_agreement_of_signatures_is_binomial_around_the_similarity():
     texts = [" ".join(f"p{p}w{i}" for i in range(at, at + 94)) for p in range(400) for at in (0, 10)]
     assert similarity(*texts[:2]) == 0.8
-    rows = minhash.signatures(texts)
+    rows = signatures(texts)
     agreement = (rows[0::2] == rows[1::2]).mean(axis=1)
     assert agreement.mean() == pytest.approx(0.8, abs=0.006)
     assert agreement.std() == pytest.approx((0.8 * 0.2 / 128) ** 0.5, rel=0.15)

@@ -67,7 +67,7 @@ class Table:
 
     def sorted(self, fields: Sequence[str]) -> Table:
         """In the order of these fields. Records mostly arrive in the order of all but the first, which spares a sort."""
-        order = np.argsort(self.fields[fields[0]], kind="stable")
+        order = sorting_order(self.fields[fields[0]])
         tied = np.arange(len(order) - 1)
         for field in fields:
             earlier, later = self.fields[field][order[tied]], self.fields[field][order[tied + 1]]
@@ -107,6 +107,19 @@ def mix(values: Keys) -> Keys:
     values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return values ^ (values >> np.uint64(31))
+
+
+def sorting_order(keys: Keys) -> Positions:
+    """A stable `argsort`. NumPy sorts numbers far faster than positions, so each position rides in its key's last bits."""
+    last_bits = np.uint64((1 << len(keys).bit_length()) - 1)
+    packed = keys & ~last_bits
+    packed |= np.arange(len(keys), dtype=np.uint64)
+    packed.sort()
+    order = (packed & last_bits).view(np.intp)
+    nearly_sorted = keys[order]
+    if (nearly_sorted[1:] < nearly_sorted[:-1]).any():
+        return order[np.argsort(nearly_sorted, kind="stable")]
+    return order
 
 
 def random_keys(first_row: int, count: int, seed: bytes) -> Keys:
