@@ -52,9 +52,14 @@ def _is_being_written(folder: Location) -> bool:
     return "=" in folder.name and _is_being_written(folder.parent)
 
 
+def has_size(entry: Entry, written: Written) -> bool:
+    """Whether the file is as long as it was written. Release 0.1 recorded no size."""
+    return written.size in (entry.size, -1)
+
+
 def is_intact(file: Location, entry: Entry, written: Written) -> bool:
     """Whether the file, which is listed as `entry`, still holds what was written."""
-    if written.size not in (entry.size, -1):  # Release 0.1 recorded no size.
+    if not has_size(entry, written):
         return False
     if not written.checksum or (entry.version and written.version == digest(entry.version)):
         return True

@@ -208,6 +208,8 @@ class OutputFolder:
         self, work: WorkFolder, name: str, data: bytes, written: Written, terms: _Terms
     ) -> bool:
         """False if another attempt was first. Neither may replace the other: the driver knows which one counts."""
+        if (self.location / name).info():  # Some stores accept a conditional write and ignore the condition.
+            return False
         (marker := work.marker(name, written.id, written.size)).write(b"")
         try:
             (self.location / name).write(

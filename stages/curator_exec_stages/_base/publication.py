@@ -112,7 +112,7 @@ class Publication:
         self._clear(found, self._intact(run, claimed, found), ours)
         for path in elsewhere:
             revoke_output(path)
-        self._work.gate(run.run_id).write(b"")
+        self._work.gate(run.run_id).write(b"open")  # An empty object would take two requests to look up.
 
     def _is_in_place(self, name: str, file: Written, found: _Contents) -> bool:
         listed = self._known.files.get(name)
@@ -183,12 +183,14 @@ class Publication:
             if file.id in found.staged:
                 self._staged[name], entry = found.staged[file.id]
                 new[name] = file._replace(size=entry.size)
-            elif self._is_in_place(name, file, found):
-                new[name] = self._latest(name, file)._replace(size=found.present[name].size)
+            elif self._is_in_place(name, file, found) and claims.has_size(
+                entry := found.present[name], latest := self._latest(name, file)
+            ):
+                new[name] = latest._replace(size=entry.size)
             else:
                 raise FileNotFoundError(
-                    f"{self._folder} lacks {name}, which was written. Every node must see the same folder, and "
-                    "nothing may remove its files during a run"
+                    f"{self._folder} lacks {name} as it was written. Every node must see the same folder, and "
+                    "nothing may remove or change its files during a run"
                 )
         ours = {
             name: found.present[name].size

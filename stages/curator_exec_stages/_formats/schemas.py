@@ -34,6 +34,8 @@ def in_microseconds(table: Any, keep: Collection[str]) -> Any:
     """`table` with timestamps in microseconds wherever no value changes, since Spark cannot read nanoseconds."""
 
     def coarser(kind: Any) -> Any:
+        if types.is_dictionary(kind):
+            return pa.dictionary(kind.index_type, coarser(kind.value_type), kind.ordered)
         return pa.timestamp("us", kind.tz) if types.is_timestamp(kind) and kind.unit == "ns" else kind
 
     for at, field in enumerate(table.schema):

@@ -357,6 +357,17 @@ def test_the_write_of_an_attempt_that_was_given_up_is_never_published(run, input
     assert (len(Haunted.late), files(store, hidden=True)) == (2, before)
 
 
+def test_a_late_write_is_kept_out_of_a_store_that_ignores_conditions(run, inputs, disk, monkeypatch):
+    monkeypatch.setattr(os, "link", os.replace)
+    run(inputs(a=1), Haunted("out"))
+    assert ids(disk) == [1]
+
+
+def test_a_file_that_is_cut_during_the_run_is_not_published(run, inputs):
+    with pytest.raises(StageError, match=r"lacks a\.jsonl as it was written"):
+        run(inputs(a=1), JsonlWriter("out"), stage(lambda path: os.truncate(path, 3) or path))
+
+
 def test_a_second_run_is_refused_while_the_first_lasts(run, inputs, store):
     url = store.path
 

@@ -80,9 +80,10 @@ def test_timestamps_are_stored_in_nanoseconds_only_where_a_value_needs_that(run)
         return pa.array(numbers, pa.timestamp("ns", "UTC"))
 
     tables = [pa.table({"whole": times(1000), "fine": times(n), "asked": times(0)}) for n in (1000, 1001)]
+    tables = [table.append_column("category", times(0).dictionary_encode()) for table in tables]
     run(ParquetWriter("out", types={"asked": "timestamp[ns]"}), inputs=batches(*tables))
     table = pq.read_table("out")
-    assert [field.type.unit for field in table.schema] == ["us", "ns", "ns"]
+    assert [field.type.unit for field in table.schema] == ["us", "ns", "ns", "us"]
     assert table["fine"].cast("int64").to_pylist() == [1000, 1001]
 
 
