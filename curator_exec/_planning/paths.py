@@ -6,6 +6,7 @@ import contextlib
 import functools
 import itertools
 import os
+import shlex
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from curator_exec._model.paths import PathUse
 from curator_exec._spec.spec import PipelineSpec
 
 _RECOGNIZED_BY_BYTES = 64 << 10
+_RAY_WORKING_DIRS = "/runtime_resources/working_dir_files/"
 
 
 class _Use(NamedTuple):
@@ -26,6 +28,7 @@ class _Use(NamedTuple):
     location: storage.Location
     real: str
     label: str
+    stage: str
 
 
 @attrs.frozen
@@ -96,17 +99,19 @@ def own_paths(spec: PipelineSpec, *others: PathUse) -> Iterator[OwnedPaths]:
 
 
 def _checked(spec: PipelineSpec, others: Iterable[PathUse]) -> list[_Use]:
-    named = [(use, f" of stage {s.name!r}") for s in spec.stages for use in s.stage.declared_paths()]
+    as_written = {name: group.name for group in spec.groups if group.kind != "fork" for name in group.stages}
+    named = [(use, as_written.get(s.name, s.name)) for s in spec.stages for use in s.stage.declared_paths()]
     uses = []
-    for use, owner in (*named, *((use, "") for use in others)):
+    for use, stage in (*named, *((use, "") for use in others)):
+        owner = stage and f" of stage {stage!r}"
         location = storage.locate(
             use.path, use.storage_options, private=use.private, owner=use.argument + owner
         )
-        uses.append(
-            _Use(use, location, location.resolved(), f"{use.argument}={storage.shown(use.path)!r}{owner}")
-        )
+        label = f"{use.argument}={storage.shown(use.path)!r}{owner}"
+        uses.append(_Use(use, location, location.resolved(), label, stage))
     outputs = [declared for declared in uses if declared.use.kind != "input"]
     problems = [
+        _in_rays_cache(outputs),
         *(_same_path(*pair) for pair in itertools.combinations(outputs, 2)),
         *(_nested(*pair) for pair in itertools.permutations(outputs, 2)),
         *(_replaces_input(outputs, declared) for declared in uses if declared.use.kind == "input"),
@@ -117,6 +122,25 @@ def _checked(spec: PipelineSpec, others: Iterable[PathUse]) -> list[_Use]:
         if use.recognize:
             side_file(use.path, use.argument, use.recognize, use.storage_options)
     return uses
+
+
+def _in_rays_cache(outputs: Iterable[_Use]) -> str | None:
+    """`ray job submit --working-dir` starts the driver in a copy of that folder, so relative paths lead there."""
+    names, flags = [], []
+    for output in (output for output in outputs if _RAY_WORKING_DIRS in output.real):
+        argument, path = output.use.argument, output.real.partition(_RAY_WORKING_DIRS)[2].partition("/")[2]
+        names.append(f"{argument}={path!r}" + (output.stage and f" of stage {output.stage!r}"))
+        if output.stage:
+            flags += ["--set", f"{output.stage}.{argument}=/mnt/shared/{path}"]
+        else:
+            flags += [f"--{argument.replace('_', '-')}", f"/mnt/shared/{path}"]
+    if not names:
+        return None
+    return (
+        f"{', '.join(names)} would be written into Ray's copy of the job's --working-dir. That is a cache on "
+        "one node, which Ray may delete. Use URLs, or absolute paths that every node sees, as in: "
+        f"ray job submit --working-dir . -- curator-exec run pipeline.yaml {shlex.join(flags)}"
+    )
 
 
 def _same_path(first: _Use, second: _Use) -> str | None:

@@ -1,4 +1,5 @@
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -6,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from curator_exec import PathUse, Pipeline, ProcessingStage, SpecError, StageError
+from curator_exec._cli.main import main
 
 JSONL = {"extensions": (".jsonl",)}
 OUT = PathUse("out", "folder", **JSONL)
@@ -121,3 +123,19 @@ def test_another_process_is_kept_out_until_it_is_killed():
         holder.wait()
         assert run(*uses).outputs == [1]
     assert os.listdir("out") == []
+
+
+def test_output_in_the_cache_of_a_ray_job_is_refused_with_a_command_that_works(tmp_path, monkeypatch, capsys):
+    job = tmp_path / "ray/session_1/runtime_resources/working_dir_files/_ray_pkg_1"
+    job.mkdir(parents=True)
+    monkeypatch.chdir(job)
+    Path("a.jsonl").write_text('{"text": "ferry"}\n')
+    Path("pipeline.yaml").write_text(
+        "backend: local\ncheckpoint_dir: state\nstages:\n- {type: JsonlReader, path: a.jsonl}\n"
+        "- {type: ExactDedup, work_dir: work}\n- {type: JsonlWriter, path: my rows}\n"
+    )
+    assert main(["run", "pipeline.yaml"]) == 2
+    command = capsys.readouterr().err.partition("-- curator-exec")[2]
+    assert main(shlex.split(command.replace("/mnt/shared", str(tmp_path)))) == 0
+    assert (tmp_path / "my rows/a.jsonl").exists()
+    assert sorted(os.listdir()) == ["a.jsonl", "pipeline.yaml"]
