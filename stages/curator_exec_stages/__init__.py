@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from curator_exec_stages._filters.unicode_repair import UnicodeRepair as UnicodeRepair
     from curator_exec_stages._filters.word_count import WordCountFilter as WordCountFilter
     from curator_exec_stages._formats.delimited import CsvReader as CsvReader
+    from curator_exec_stages._formats.huggingface_writer import HuggingFaceWriter as HuggingFaceWriter
     from curator_exec_stages._formats.jsonl import JsonlReader as JsonlReader
     from curator_exec_stages._formats.jsonl_writer import JsonlWriter as JsonlWriter
     from curator_exec_stages._formats.parquet_reader import ParquetReader as ParquetReader
@@ -106,6 +107,7 @@ _MODULES = {
     "LimitPerKey": "_sampling.limit",
     "MapRows": "_inference.map_rows",
     "ParquetReader": "_formats.parquet_reader",
+    "HuggingFaceWriter": "_formats.huggingface_writer",
     "ParquetWriter": "_formats.parquet_writer",
     "PhoneRedactor": "_filters.redaction",
     "Recording": "_audio.recording",

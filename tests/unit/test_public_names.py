@@ -38,7 +38,7 @@ NAMES = {
         Decontaminate DiarizationScorer Diarizer DocumentBatch DocumentFilter DocumentReader DocumentWriter
         DownloadRequest DownloadSource DownloadStage DownloadedFile EmailRedactor ExactDedup FineWebFilter
         FunctionFilter FunctionModifier FunctionScorer FuzzyDedup GopherQualityFilter GopherRepetitionFilter
-        ImageBatch ImageDuplicatesFinder ImageDuplicatesRemovalStage ImageReader ImageSample JsonlReader
+        HuggingFaceWriter ImageBatch ImageDuplicatesFinder ImageDuplicatesRemovalStage ImageReader ImageSample JsonlReader
         JsonlWriter LanguageFilter LimitPerKey MapRows ParquetReader ParquetWriter PhoneRedactor Recording
         Reshard RttmWriter Shuffle SpeakerTurn Split TableReader TextClassifierStage TextEmbeddingStage
         TokenWriter Tokenize UnicodeRepair UrlListReader UrlListSource WarcReader WebDatasetWriter

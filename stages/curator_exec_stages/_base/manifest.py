@@ -87,7 +87,7 @@ class Manifest:
                 (folder / WORK / self.moves[name]).move_to(folder / name)
             except FileNotFoundError:  # It has been moved already, unless the work folder was deleted.
                 found = (folder / name).info()
-                self.finished &= bool(found and found.size == self.files[name].size)
+                self.finished &= name not in self.files or bool(found and found.size == self.files[name].size)
 
         def remove(name: str) -> None:
             if lease:

@@ -97,7 +97,7 @@ class OutputFolder:
         self.path = self.location.path
         self.mode = mode
         self._extensions = extensions
-        self.holds_dropped_rows = False
+        self.holds_dropped_rows = self.keeps_checksums = False
         self._driver = _Driver()
         self._terms: _Terms | None = None
 
@@ -196,11 +196,11 @@ class OutputFolder:
             place = work.place_for(written.id, name if terms.keeps_names else "")
             # Waiting for the disk matters only when a checkpoint will vouch for the file.
             place.in_place_of(final).write(data, sync=bool(terms.checkpoint))
+        if terms.checkpoint or self.keeps_checksums:
+            written = claims.stamped(written, place, data)
         if terms.checkpoint:
             known = " ".join(map(digest, inputs)) if len(inputs := origins()) <= _MOST_ORIGINS else ""
-            written = claims.stamped(written, place, data)._replace(
-                checkpoint=terms.checkpoint, origins=known
-            )
+            written = written._replace(checkpoint=terms.checkpoint, origins=known)
         claims.claim(final.path, written)
         return WrittenFile(final.path, rows) if place is final else StagedPath(place.path, final.path, rows)
 
@@ -225,8 +225,17 @@ class OutputFolder:
         return self._publication().settle(run)
 
     def put(self, name: str, data: bytes) -> None:
-        """Between `settle` and `seal`: add a file to the output, or publish other contents for one."""
+        """Between `settle` and `seal`: publish other contents for one of the files."""
         self._publication().put(name, data)
+
+    def put_unlisted(self, name: str, data: bytes) -> None:
+        """Between `settle` and `seal`: publish a file that the user may edit, and that no later run removes."""
+        self._publication().stage(name, data)
+
+    def checksum(self) -> str:
+        """Between `settle` and `seal`: a digest of the files' names and, with `keeps_checksums`, their contents."""
+        files = self._publication().files
+        return digest(repr([(name, file.size, file.checksum) for name, file in files.items()]))
 
     def seal(self, partition_types: Mapping[str, str] | None = None) -> None:
         """The second half of `after_run`: the output is whole."""

@@ -213,17 +213,22 @@ class Publication:
     def _where(self, name: str) -> Location:
         return self._work.location / self._staged[name] if name in self._staged else self._folder / name
 
+    @property
+    def files(self) -> Mapping[str, Written]:
+        """After `settle`: the files that will be published."""
+        return self._next.files
+
     def put(self, name: str, data: bytes) -> None:
-        """After `settle`: add a file to the output, or publish other contents for one."""
-        if name in self.foreign:
-            raise FileExistsError(in_the_way_message(self._folder / name))
-        place = self._work.place_for(file_id := os.urandom(10).hex())
+        """After `settle`: publish other contents for one of the files."""
+        place, file = self.stage(name, data), self._next.files[name]._replace(size=len(data))
+        self._next.files[name] = claims.stamped(file, place, data) if file.checksum else file
+
+    def stage(self, name: str, data: bytes) -> Location:
+        """After `settle`: have the swap move `data` to `name`. Returns where it waits."""
+        place = self._work.place_for(os.urandom(10).hex())
         place.in_place_of(self._folder / name).write(data, sync=bool(self.checkpoint))
-        file = self._next.files.get(name, Written(file_id, 0))._replace(size=len(data))
-        self._next.files[name] = (
-            claims.stamped(file, place, data) if self.checkpoint or file.checksum else file
-        )
         self._staged[name] = place.name
+        return place
 
     def seal(self, partition_types: Mapping[str, str]) -> None:
         """The output is whole, and may be published if the rest of the run succeeds."""

@@ -18,6 +18,7 @@ from curator_exec_stages._base.output_folder import OutputFolder
 from curator_exec_stages._documents import DocumentBatch
 from curator_exec_stages._documents.arrow import CAST_HINT, width
 from curator_exec_stages._documents.batch import source_of
+from curator_exec_stages._documents.features import features_of, with_features
 from curator_exec_stages._formats import schemas
 from curator_exec_stages._formats.parquet_reader import naming
 
@@ -100,12 +101,13 @@ def unify(places: Mapping[str, Location], folder: OutputFolder, compression: str
         own = base64.b64encode(old.own.remove_metadata().serialize()).decode()
         note = {"sources": old.sources, "partitions": old.partitions, "own": own}
         # Hugging Face ignores a feature whose column has another type now. What pandas noted would be wrong.
-        features = {key: value for key, value in (old.schema.metadata or {}).items() if key == b"huggingface"}
-        folder.put(old.path, _bytes(table, features, note, compression))
+        metadata = with_features(table, features | features_of(old)).schema.metadata or {}
+        folder.put(old.path, _bytes(table, metadata, note, compression))
 
     with ThreadPoolExecutor(_THREADS) as pool:
         files = list(pool.map(inspect, places))
         whole = _union(files)
+        features = {field: feature for file in files for field, feature in features_of(file).items()}
         list(pool.map(rewrite, [file for file in files if file.schema != whole]))
     return _partition_types(files)
 
