@@ -12,7 +12,7 @@ import attrs
 from curator_exec import storage
 from curator_exec._driver.hooks import blamed_on
 from curator_exec._identity import older
-from curator_exec._identity.stage import Change, Record, StageIdentity
+from curator_exec._identity.stage import RESULTS_VERSION, Change, Record, StageIdentity
 from curator_exec._model.errors import SpecError
 from curator_exec._spec.spec import BarrierSpec, PipelineSpec, StageSpec
 from curator_exec._util.identity import digest
@@ -140,7 +140,11 @@ class PipelineIdentity:
             yield from ((phases[at], change) for change in (*found, *unseen))
         if were != are:
             text = f"its stages were {', '.join(were)} and now are {', '.join(are)}"
-            yield phases[min(same, len(phases) - 1)], Change("stages", text)
+            # A stage whose results changed in an upgrade may stand for other steps now. Its work is void anyway.
+            is_upgrade = not is_current and any(
+                RESULTS_VERSION in i.record.code for i in self._identities[:same]
+            )
+            yield phases[min(same, len(phases) - 1)], Change("code" if is_upgrade else "stages", text)
 
 
 def _title(stage: StageSpec | BarrierSpec) -> str:

@@ -44,6 +44,9 @@ if TYPE_CHECKING:
     from curator_exec_stages._filters.unicode_repair import UnicodeRepair as UnicodeRepair
     from curator_exec_stages._filters.word_count import WordCountFilter as WordCountFilter
     from curator_exec_stages._formats.delimited import CsvReader as CsvReader
+    from curator_exec_stages._formats.files import FileReader as FileReader
+    from curator_exec_stages._formats.files import PdfReader as PdfReader
+    from curator_exec_stages._formats.files import TextReader as TextReader
     from curator_exec_stages._formats.huggingface_writer import HuggingFaceWriter as HuggingFaceWriter
     from curator_exec_stages._formats.jsonl import JsonlReader as JsonlReader
     from curator_exec_stages._formats.jsonl_writer import JsonlWriter as JsonlWriter
@@ -51,12 +54,14 @@ if TYPE_CHECKING:
     from curator_exec_stages._formats.parquet_writer import ParquetWriter as ParquetWriter
     from curator_exec_stages._formats.table import TableReader as TableReader
     from curator_exec_stages._formats.warc import WarcReader as WarcReader
+    from curator_exec_stages._formats.webdataset_reader import WebDatasetReader as WebDatasetReader
+    from curator_exec_stages._formats.webdataset_writer import WebDatasetWriter as WebDatasetWriter
+    from curator_exec_stages._images.embedding import ImageEmbeddingStage as ImageEmbeddingStage
     from curator_exec_stages._images.finding import ImageDuplicatesFinder as ImageDuplicatesFinder
     from curator_exec_stages._images.reading import ImageReader as ImageReader
     from curator_exec_stages._images.removal import ImageDuplicatesRemovalStage as ImageDuplicatesRemovalStage
     from curator_exec_stages._images.samples import ImageBatch as ImageBatch
     from curator_exec_stages._images.samples import ImageSample as ImageSample
-    from curator_exec_stages._images.writing import WebDatasetWriter as WebDatasetWriter
     from curator_exec_stages._inference.chat import ChatStage as ChatStage
     from curator_exec_stages._inference.classifier import TextClassifierStage as TextClassifierStage
     from curator_exec_stages._inference.embedding import TextEmbeddingStage as TextEmbeddingStage
@@ -89,6 +94,7 @@ _MODULES = {
     "DownloadedFile": "_download.request",
     "EmailRedactor": "_filters.redaction",
     "ExactDedup": "_dedup.dedup",
+    "FileReader": "_formats.files",
     "FineWebFilter": "_filters.fineweb",
     "FunctionFilter": "_filters.functions",
     "FunctionModifier": "_filters.functions",
@@ -99,6 +105,7 @@ _MODULES = {
     "ImageBatch": "_images.samples",
     "ImageDuplicatesFinder": "_images.finding",
     "ImageDuplicatesRemovalStage": "_images.removal",
+    "ImageEmbeddingStage": "_images.embedding",
     "ImageReader": "_images.reading",
     "ImageSample": "_images.samples",
     "JsonlReader": "_formats.jsonl",
@@ -109,6 +116,7 @@ _MODULES = {
     "ParquetReader": "_formats.parquet_reader",
     "HuggingFaceWriter": "_formats.huggingface_writer",
     "ParquetWriter": "_formats.parquet_writer",
+    "PdfReader": "_formats.files",
     "PhoneRedactor": "_filters.redaction",
     "Recording": "_audio.recording",
     "Reshard": "_sampling.reshard",
@@ -119,13 +127,15 @@ _MODULES = {
     "TextClassifierStage": "_inference.classifier",
     "TableReader": "_formats.table",
     "TextEmbeddingStage": "_inference.embedding",
+    "TextReader": "_formats.files",
     "TokenWriter": "_tokens.writer",
     "Tokenize": "_tokens.tokenize",
     "UnicodeRepair": "_filters.unicode_repair",
     "UrlListReader": "_download.url_list",
     "UrlListSource": "_download.listed",
     "WarcReader": "_formats.warc",
-    "WebDatasetWriter": "_images.writing",
+    "WebDatasetReader": "_formats.webdataset_reader",
+    "WebDatasetWriter": "_formats.webdataset_writer",
     "WikipediaSource": "_download.wikipedia",
     "WordCountFilter": "_filters.word_count",
 }

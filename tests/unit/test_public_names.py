@@ -34,15 +34,15 @@ NAMES = {
         ClusterConformance Conformance
     """,
     "curator_exec_stages": """
-        ArxivSource AudioReader C4Filter ChatStage ClusteringDiarizer CommonCrawlSource CsvReader
-        Decontaminate DiarizationScorer Diarizer DocumentBatch DocumentFilter DocumentReader DocumentWriter
-        DownloadRequest DownloadSource DownloadStage DownloadedFile EmailRedactor ExactDedup FineWebFilter
-        FunctionFilter FunctionModifier FunctionScorer FuzzyDedup GopherQualityFilter GopherRepetitionFilter
-        HuggingFaceWriter ImageBatch ImageDuplicatesFinder ImageDuplicatesRemovalStage ImageReader ImageSample JsonlReader
-        JsonlWriter LanguageFilter LimitPerKey MapRows ParquetReader ParquetWriter PhoneRedactor Recording
-        Reshard RttmWriter Shuffle SpeakerTurn Split TableReader TextClassifierStage TextEmbeddingStage
-        TokenWriter Tokenize UnicodeRepair UrlListReader UrlListSource WarcReader WebDatasetWriter
-        WikipediaSource WordCountFilter
+        ArxivSource AudioReader C4Filter ChatStage ClusteringDiarizer CommonCrawlSource CsvReader Decontaminate
+        DiarizationScorer Diarizer DocumentBatch DocumentFilter DocumentReader DocumentWriter DownloadRequest
+        DownloadSource DownloadStage DownloadedFile EmailRedactor ExactDedup FileReader FineWebFilter FunctionFilter
+        FunctionModifier FunctionScorer FuzzyDedup GopherQualityFilter GopherRepetitionFilter HuggingFaceWriter
+        ImageBatch ImageDuplicatesFinder ImageDuplicatesRemovalStage ImageEmbeddingStage ImageReader ImageSample
+        JsonlReader JsonlWriter LanguageFilter LimitPerKey MapRows ParquetReader ParquetWriter PdfReader
+        PhoneRedactor Recording Reshard RttmWriter Shuffle SpeakerTurn Split TableReader TextClassifierStage
+        TextEmbeddingStage TextReader TokenWriter Tokenize UnicodeRepair UrlListReader UrlListSource WarcReader
+        WebDatasetReader WebDatasetWriter WikipediaSource WordCountFilter
     """,
     "curator_exec_backends.multiprocess": """
         MultiprocessBackend

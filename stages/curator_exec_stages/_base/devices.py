@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,10 @@ from curator_exec import Resources, WorkerInfo
 CPU, GPU, NEURON = "CPU", "GPU", "neuron_cores"
 _ACCELERATORS = (NEURON, "HPU", "TPU")
 _CUDA = "CUDAExecutionProvider"
+# ONNX Runtime and PyTorch have no type of exception for it that covers every device.
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|allocate memory|bad.alloc|ALLOC_FAILED|smaller than requested bytes", re.IGNORECASE
+)
 
 
 def requested_device(resources: Resources, supported: tuple[str, ...]) -> str:
@@ -34,6 +39,21 @@ def granted_device(resources: Resources, supported: tuple[str, ...], worker: Wor
 def thread_count(resources: Resources) -> int:
     """How many threads a worker may keep busy."""
     return max(1, int(resources.cpus))
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Whether a model raised `error` because its device has too little memory."""
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
+
+
+def torch_device(device: str, threads: int) -> str:
+    """PyTorch's name for `device`. It is also told how many threads it may use."""
+    import torch
+
+    if device == GPU and not torch.cuda.is_available():
+        raise RuntimeError("a GPU was asked for, but PyTorch cannot use it: check its build and the driver")
+    torch.set_num_threads(threads)
+    return "cuda" if device == GPU else "cpu"
 
 
 def check_cuda_build() -> None:

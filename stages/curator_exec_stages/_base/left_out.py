@@ -52,10 +52,10 @@ def refuse_aliases(place: Location, files: Sequence[Entry]) -> None:
             names[file.inode].append(place.at(file.path))
     for linked in (found for found in names.values() if len(found) > 1):
         own = {f"{file.parent.resolved()}/{file.name}": file for file in linked}
-        for path, file in own.items():
-            if (target := file.resolved()) != path and target in own:
+        for path, link in own.items():
+            if (target := link.resolved()) != path and target in own:
                 raise SpecError(
-                    f"{file} is a link to {own[target]}, so their rows would be read twice. Leave one out with a "
+                    f"{link} is a link to {own[target]}, so their rows would be read twice. Leave one out with a "
                     "glob, or give a list of paths to read both"
                 )
 

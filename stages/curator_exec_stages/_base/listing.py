@@ -81,7 +81,7 @@ def list_files(
     otherwise: Sequence[str] = (),
     magic: bytes = b"",
     with_fields: bool = False,
-    allow_twins: bool = False,
+    may_repeat: Sequence[str] = (),
     limit: int | None = None,
 ) -> Listing:
     """The files in absolute `paths`: files, folders (with their subfolders) and globs.
@@ -93,10 +93,10 @@ def list_files(
         otherwise: The endings to take where no file has one of `extensions`.
         magic: Also take the files without an extension that start with these bytes.
         with_fields: Give a `DatasetFile` for each file in a `key=value` folder or in a Delta table.
-        allow_twins: Accept two forms of one file, or a file and a link to it, as each file is a row of its own.
+        may_repeat: The endings of the files that are each one row, so that a second form or name is no fault.
         limit: Stop once about this many files are found.
     """
-    search = _Search(options, tuple(extensions), tuple(otherwise), magic, limit, allow_twins)
+    search = _Search(options, tuple(extensions), tuple(otherwise), magic, limit, tuple(may_repeat))
     for path in paths:
         try:
             search.add(storage.locate(path, options))
@@ -112,7 +112,7 @@ class _Search:
     otherwise: tuple[str, ...]
     magic: bytes
     limit: int | None
-    allow_twins: bool
+    may_repeat: tuple[str, ...]
     _bases: list[str] = attrs.field(factory=list)
     _taken: list[Found] = attrs.field(factory=list)
     _others: list[Found] = attrs.field(factory=list)
@@ -153,9 +153,9 @@ class _Search:
             endings = ", ".join([*self.extensions, *self.otherwise])
             raise SpecError(f"{place} has no file ending in {endings}{holds}")
         written = written_folders.files_of(outputs)
-        if not (is_file or self.allow_twins):
-            refuse_twins(file.path for file in taken)
-            refuse_aliases(place, [file.entry for file in taken])
+        distinct = [file for file in taken if not (is_file or file.path.lower().endswith(self.may_repeat))]
+        refuse_twins(file.path for file in distinct)
+        refuse_aliases(place, [file.entry for file in distinct])
         if taken and base == place.path:
             refuse_hidden_data(
                 base, (f.path for f in found if f.hidden and self._is_wanted(f, self.extensions))

@@ -138,7 +138,7 @@ class DocumentReader(ListingReader):
 
     def _listing(self, limit: int | None = None) -> Listing:
         listing = list_files(
-            self.path,
+            self._paths(),
             self._extensions,
             self._options,
             otherwise=self._fallback_extensions,
@@ -152,6 +152,10 @@ class DocumentReader(ListingReader):
             endings = (*self._extensions, *related)
             refuse_left_out(listing.files, listing.others, endings, self._row_test(listing.files))
         return attrs.evolve(listing, others=())
+
+    def _paths(self) -> Sequence[str]:
+        """The files, folders and globs to list."""
+        return self.path
 
     def _row_test(self, files: Sequence[InputFile]) -> Callable[[InputFile], bool]:
         """A function that tells whether a file with another extension holds rows like those of `files`."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from curator_exec_stages._documents.changed import arrays_in, as_list, base_and_changes, with_changes
 from curator_exec_stages._documents.mixed import MixedRows
+from curator_exec_stages._documents.samples import SampleRows
 from curator_exec_stages._documents.stores import ArrowRows, DictRows, Store
 from curator_exec_stages._documents.values import exact_floats, holds_float, same, with_exact_floats
 
@@ -36,6 +37,8 @@ def _remade(sources: Store, rows: list[Row]) -> Store:
         return MixedRows(
             [mapped(part, [own[at] for at in range(len(own))]) for part, own in parts], base.order
         )
+    if isinstance(base, SampleRows):
+        return SampleRows(DictRows(_remade(base.values, rows).exact_dicts()), base.originals)
     if isinstance(base, ArrowRows) and (fields := _columns(rows)):
         return _as_table(base, rows, fields)
     rows, chosen = list(rows), [at for at, row in enumerate(rows) if holds_float(row)]

@@ -23,7 +23,7 @@ def plain_rows(lines: list[bytes]) -> list[bytes] | None:
     rows = list(map(bytes.strip, lines))
     try:
         _drain(map(bytes.decode, itertools.filterfalse(bytes.isascii, rows)))
-        if any(map(_too_deep, [row for row in rows if len(row) > 2 * MAX_NESTING])):
+        if any(map(is_too_deep, [row for row in rows if len(row) > 2 * MAX_NESTING])):
             return None
         _drain(map(_skim, rows))
     except (UnicodeDecodeError, msgspec.DecodeError):
@@ -35,7 +35,7 @@ def _drain(results: Iterator[object]) -> None:
     collections.deque(results, maxlen=0)
 
 
-def _too_deep(line: bytes) -> bool:
+def is_too_deep(line: bytes) -> bool:
     # `replace` finds a byte several times faster than `count` does.
     if len(line) - len(line.replace(b"{", b"").replace(b"[", b"")) <= MAX_NESTING:
         return False
@@ -51,7 +51,7 @@ def row_problem(line: bytes) -> str:
             line.decode()
     except UnicodeDecodeError as error:
         return f"byte {error.start + 1} (0x{line[error.start]:02x}) is not UTF-8: save the file as UTF-8"
-    if _too_deep(line):
+    if is_too_deep(line):
         return TOO_DEEP
     try:
         _skim(line)

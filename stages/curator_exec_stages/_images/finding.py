@@ -1,159 +1,109 @@
-"""Finding exact and near duplicates among images."""
+"""ImageDuplicatesFinder."""
 
 from __future__ import annotations
 
 import contextlib
-import hashlib
+import itertools
+import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import attrs
 
-from curator_exec import (
-    Barrier,
-    CompositeStage,
-    PathUse,
-    PreviewInfo,
-    ProcessingStage,
-    SpecError,
-    count,
-    storage,
-)
+from curator_exec import Barrier, PathUse, SpecError, storage
 from curator_exec.toolkit import checks
-from curator_exec_stages._base.options import refuse
-from curator_exec_stages._base.storage import Options, PathLike
-from curator_exec_stages._extras import require
-from curator_exec_stages._images.hashing import colour_grid, has_colours_of, perceptual_hash, thumbnail
-from curator_exec_stages._images.samples import ImageBatch, ImageError, ImageSample, expect_batch
-from curator_exec_stages._images.search import near_duplicates
+from curator_exec_stages._base.exchange.parts import Part
+from curator_exec_stages._base.exchange.rounds import Program, joined_if_small
+from curator_exec_stages._base.exchange.stage import (
+    Advance,
+    GlobalStage,
+    SetAside,
+    Start,
+    Step,
+    Work,
+    absolute_if_path,
+)
+from curator_exec_stages._base.exchange.store import Store, size_of
+from curator_exec_stages._images.fingerprints import CheckImages, Hashes, HashImages
 
 _FILE = "duplicates.parquet"
 _COLUMNS = {"id": "string", "duplicate_of": "string", "distance": "int32", "exact": "bool"}
+_ROWS_PER_GROUP = 100_000
 _LARGEST_DISTANCE = 12  # Beyond this, unrelated images match and the search approaches all pairs.
 
 
-class ImageDuplicatesFinder(CompositeStage):
+@attrs.define(slots=False)
+class ImageDuplicatesFinder(GlobalStage):
     """Writes the ids of duplicate images to `duplicates.parquet` in a folder, and returns that file's path.
 
-    Of each set of copies, the one with the most pixels, then the most bytes, stays off the list. An image
-    that cannot be decoded is one of the run's `failures`.
+    It takes the rows of `ImageReader`, `WebDatasetReader` or `FileReader`. The file has a row for each image to remove,
+    in input order: `id`, `duplicate_of` (the image kept), `distance`, and `exact` (whether their bytes are equal). Of
+    each set of copies, the one with the most pixels, then the most bytes, then the lowest id, stays off the list. An
+    image is listed only if it is close to one that is kept. Ids must be unique.
+
+    An image that cannot be decoded is one of the run's `failures`, and is not listed. To stop at the first, use
+    `.with_({"check_images": {"on_error": "raise"}})`.
 
     Args:
         removal_parquets_dir: The folder, or a URL, to give to `ImageDuplicatesRemovalStage` afterwards.
-        max_distance: How many bits in 64 two perceptual hashes may differ in. None finds equal bytes only.
-        image_field: The extension of the image to compare, where a sample has several.
-        storage_options: Passed to fsspec for a URL.
+        max_distance: How many bits in 64 two perceptual hashes may differ in, up to 12. None finds equal bytes only.
+        image_field: The field of the image to compare, where a sample has several.
+        work_dir: A folder or an object-store URL for work files. On several machines, it or the checkpoint
+            must be a place that they all share.
+        storage_options: For fsspec, when `removal_parquets_dir` or `work_dir` is a URL.
     """
 
-    def __init__(
-        self,
-        removal_parquets_dir: PathLike,
-        *,
-        max_distance: int | None = 8,
-        image_field: str | None = None,
-        storage_options: Options = None,
-    ) -> None:
-        owner = type(self).__name__
-        refuse(
-            type(self).__name__,
-            locals(),
+    removal_parquets_dir: str | os.PathLike[str] = attrs.field(converter=absolute_if_path)
+    max_distance: int | None = attrs.field(default=8, kw_only=True)
+    image_field: str | None = attrs.field(default=None, kw_only=True)
+
+    def decompose(self) -> Sequence[Any]:
+        hashing = [HashImages(self.image_field), CheckImages()]
+        return hashing if self._preview else [*hashing, *super().decompose()]
+
+    def _problems(self) -> Iterator[str]:
+        yield from checks.attribute_problems(
+            self,
+            removal_parquets_dir=checks.PATH,
             max_distance=checks.optional(checks.whole(0, _LARGEST_DISTANCE)),
             image_field=checks.optional(checks.Rule(checks.TEXT.test, "an extension such as 'jpg'")),
         )
-        self._folder = storage.locate(removal_parquets_dir, storage_options, owner=owner)
-        self.removal_parquets_dir = self._folder.path
-        self.max_distance = None if max_distance is None else int(max_distance)
-        self.image_field = image_field
+        yield from super()._problems()
 
-    def decompose(self) -> Sequence[ProcessingStage[Any, Any] | Barrier[Any, Any]]:
-        match = MatchImages(self.removal_parquets_dir, self.max_distance, self._folder.options)
-        return [HashImages(self.image_field), CheckImages(), match]
+    def _steps(self) -> Sequence[type[Step]]:
+        return StoreHashes, Start, Work, Advance, WriteList
 
+    def _params(self) -> Mapping[str, Any]:
+        return {"max_distance": None if self.max_distance is None else int(self.max_distance)}
 
-class Fingerprint(NamedTuple):
-    id: str
-    pixels: int
-    size: int
-    digest: bytes
-    perceptual: bytes | None
-    colours: bytes = b""
+    def _index(self, store: Store, batch: Hashes) -> Part:  # type: ignore[override]
+        from curator_exec_stages._images.matching import store_fingerprints
 
+        images = batch.images
+        if self.max_distance is None:
+            images = tuple(image._replace(perceptual=None, colours=b"") for image in images)
+        keys = store_fingerprints(store, images)
+        return Part(rows="", size=len(images), weight=sum(map(size_of, keys)), keys=keys)
 
-@attrs.frozen
-class Hashes:
-    """The fingerprints of one batch."""
+    def _program(self, parts: Sequence[Part]) -> Program[list[Any]]:
+        from curator_exec_stages._images.matching import find_copies
 
-    name: str | None
-    images: tuple[Fingerprint, ...]
-
-    @property
-    def num_rows(self) -> int:
-        return len(self.images)
+        size = sum(part.weight for part in parts)
+        return joined_if_small(size, len(parts), find_copies, parts, int(self.max_distance or 0))
 
 
-@attrs.frozen
-class Unreadable:
-    """One sample that could not be hashed. As a task of its own, it fails without taking its batch along."""
+class StoreHashes(SetAside):
+    """Stores the fingerprints of each batch."""
 
-    problem: str
-
-
-@attrs.define(slots=False, eq=False)
-class HashImages(ProcessingStage[ImageBatch, Hashes | Unreadable]):
-    image_field: str | None
-
-    name = "hash_images"
-    _results_version = 2
-
-    def preflight(self) -> None:
-        require("ImageDuplicatesFinder", "images", "PIL")
-
-    def process(self, task: ImageBatch) -> Iterator[Hashes | Unreadable]:
-        expect_batch(task, "ImageDuplicatesFinder")
-        images = []
-        for sample in task:
-            try:
-                images.append(self._fingerprint(sample))
-            except ImageError as error:
-                yield Unreadable(str(error))
-        yield Hashes(task.name, tuple(images))
-
-    def _fingerprint(self, sample: ImageSample) -> Fingerprint:
-        content = sample.image_bytes(self.image_field)
-        try:
-            with sample.open(self.image_field) as image:
-                pixels = image.width * image.height
-                # The hash sees one frame, and animations that start alike may go on differently.
-                animated = getattr(image, "is_animated", False) and image.format != "MPO"
-                small = thumbnail(image)
-        except (ImageError, ImportError, MemoryError):
-            raise
-        except Exception as error:  # Pillow's decoders raise many kinds.
-            raise ImageError(f"{sample.origin or sample.id} cannot be decoded: {error}") from error
-        perceptual = None if animated else perceptual_hash(small)
-        if perceptual is None:
-            count("compared_by_bytes_only")
-        digest = hashlib.sha256(content).digest()[:16]
-        return Fingerprint(sample.id, pixels, len(content), digest, perceptual, colour_grid(small))
+    def process(self, task: Any) -> Part:
+        return self._stage._index(self._folder.store, task)
 
 
-class CheckImages(ProcessingStage[Hashes | Unreadable, Hashes]):
-    name = "check_images"
-    on_error = "skip"
+class WriteList(Step, Barrier[list[str], str]):
+    """Streams the list's rows from the work files into the Parquet file."""
 
-    def process(self, task: Hashes | Unreadable) -> Hashes:
-        if isinstance(task, Unreadable):
-            raise ImageError(task.problem)
-        return task
-
-
-@attrs.define(slots=False, eq=False)
-class MatchImages(Barrier[Hashes, str]):
-    folder: str
-    max_distance: int | None
-    _options: Mapping[str, Any] = attrs.field(repr=False)
-
-    name = "match_images"
+    suffix = ""
+    _stage: ImageDuplicatesFinder
 
     def preflight(self) -> None:
         import pyarrow as pa
@@ -171,55 +121,23 @@ class MatchImages(Barrier[Hashes, str]):
             "rename that file, or give another removal_parquets_dir"
         )
 
-    def _file(self) -> storage.Location:
-        return storage.locate(self.folder, self._options) / _FILE
-
     def declared_paths(self) -> list[PathUse]:
-        path = self._file().path
-        return [PathUse(path, "file", argument="removal_parquets_dir", storage_options=self._options)]
+        file = self._file()
+        return [PathUse(file.path, "file", argument="removal_parquets_dir", storage_options=file.options)]
 
-    def for_preview(self, preview: PreviewInfo) -> None:
-        return None
+    def can_reuse(self, outputs: list[str]) -> bool:
+        return False  # The file may have been removed or edited since.
 
-    def regroup(self, tasks: list[Hashes]) -> list[str]:
+    def regroup(self, tasks: list[list[str]]) -> list[str]:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
-        _refuse_repeated_ids(tasks)
-        images = sorted((i for task in tasks for i in task.images), key=lambda i: (-i.pixels, -i.size, i.id))
-        rows = [
-            {"id": copy.id, "duplicate_of": kept.id, "distance": apart, "exact": copy.digest == kept.digest}
-            for copy, kept, apart in sorted(self._duplicates(images))
-        ]
-        with self._file().publish() as file:
-            pq.write_table(pa.Table.from_pylist(rows, pa.schema(_COLUMNS)), file)
+        rows = (row for names in tasks for name in names for row in self._folder.store.load(name))
+        schema = pa.schema(_COLUMNS)
+        with self._file().publish() as file, pq.ParquetWriter(file, schema) as writer:
+            while group := list(itertools.islice(rows, _ROWS_PER_GROUP)):
+                writer.write_table(pa.table(list(zip(*group, strict=True)), schema=schema))
         return [self._file().path]
 
-    def _duplicates(self, images: list[Fingerprint]) -> Iterator[tuple[Fingerprint, Fingerprint, int]]:
-        """Each image to remove, the one kept in its place, and their distance. Earlier images are kept."""
-        by_bytes: dict[bytes, Fingerprint] = {}
-        hashed, hashes = [], []
-        for image in images:
-            if image.perceptual is not None and self.max_distance is not None:
-                hashed.append(image)
-                hashes.append(image.perceptual)
-            elif (kept := by_bytes.setdefault(image.digest, image)) is not image:
-                yield image, kept, 0
-
-        def same_colours(copy: int, kept: int) -> bool:
-            return has_colours_of(hashed[copy].colours, hashed[kept].colours)
-
-        for position, nearest, apart in near_duplicates(hashes, self.max_distance or 0, same_colours):
-            yield hashed[position], hashed[nearest], apart
-
-
-def _refuse_repeated_ids(tasks: list[Hashes]) -> None:
-    homes: dict[str, str | None] = {}
-    for task in tasks:
-        for image in task.images:
-            if image.id in homes:
-                raise ValueError(
-                    f"the id {image.id!r} is in both {homes[image.id]!r} and {task.name!r}, so removing it "
-                    "would remove both images: use ImageReader(..., prefix_ids=True), here and for removal"
-                )
-            homes[image.id] = task.name
+    def _file(self) -> storage.Location:
+        return storage.locate(self._stage.removal_parquets_dir, self._stage.storage_options) / _FILE

@@ -7,16 +7,21 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from curator_exec import PathUse, ProcessingStage, SpecError, WorkerInfo, count_dropped, storage
+from curator_exec import PathUse, ProcessingStage, SpecError, WorkerInfo, storage
 from curator_exec.toolkit import checks
 from curator_exec_stages._base.listing import list_files
 from curator_exec_stages._base.options import refuse
 from curator_exec_stages._base.storage import Options, PathLike
-from curator_exec_stages._images.samples import ImageBatch, expect_batch
+from curator_exec_stages._base.text_stage import checked_batch
+from curator_exec_stages._documents import DocumentBatch
+from curator_exec_stages._images.samples import ids_of
 
 
-class ImageDuplicatesRemovalStage(ProcessingStage[ImageBatch, ImageBatch]):
-    """Drops the samples whose id is in a folder's Parquet files.
+class ImageDuplicatesRemovalStage(ProcessingStage[DocumentBatch, DocumentBatch]):
+    """Drops the rows whose id is in a folder's Parquet files, with the reason `duplicate`.
+
+    A row's id is the first that it has of the fields `__id__`, `__key__`, `id` and `path`. A folder with no Parquet
+    file, a damaged file or a missing column is refused before the run starts.
 
     Each worker loads all the ids once. To hold one copy a node, use `.with_(num_workers_per_node=1)`.
 
@@ -68,13 +73,12 @@ class ImageDuplicatesRemovalStage(ProcessingStage[ImageBatch, ImageBatch]):
     def setup(self, worker: WorkerInfo) -> None:
         self._ids = self._load()
 
-    def process(self, task: ImageBatch) -> ImageBatch:
-        expect_batch(task, type(self).__name__)
+    def process(self, task: DocumentBatch) -> DocumentBatch:
         ids = self._ids = self._load() if self._ids is None else self._ids
-        kept = task.filter(s.id not in ids and not (s.id.isdecimal() and int(s.id) in ids) for s in task)
-        if len(kept) < len(task):
-            count_dropped("duplicate", len(task) - len(kept))
-        return kept
+        listed = (
+            name in ids or (name.isdecimal() and int(name) in ids) for name in ids_of(checked_batch(task))
+        )
+        return task.drop_rows("duplicate" if is_listed else None for is_listed in listed)
 
     def teardown(self) -> None:
         self._ids = None

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from curator_exec_stages._base.devices import GPU
+from curator_exec_stages._base.devices import torch_device
 
 Tokens = NDArray[np.int64]
 Floats = NDArray[np.float32]
@@ -57,10 +57,7 @@ def torch_classifier(folder: Path, device: str, threads: int) -> Forward:
     import torch
     import transformers
 
-    if device == GPU and not torch.cuda.is_available():
-        raise RuntimeError("a GPU was asked for, but PyTorch cannot use it: check its build and the driver")
-    target = "cuda" if device == GPU else "cpu"
-    torch.set_num_threads(threads)
+    target = torch_device(device, threads)
     transformers.logging.disable_progress_bar()
     model, loading = transformers.AutoModelForSequenceClassification.from_pretrained(
         folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, output_loading_info=True

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from curator_exec import count
+from curator_exec_stages._base.devices import is_out_of_memory
 from curator_exec_stages._base.model_folder import ModelFolder
 from curator_exec_stages._base.text_stage import NO_TEXT
 from curator_exec_stages._base.tokenizer import Tokenizer
@@ -21,10 +21,6 @@ _NO_LIMIT = 10**6  # transformers writes a huge `model_max_length` when it knows
 # These number their positions from just after the padding token's id, and so have fewer to give.
 _OFFSET_POSITIONS = ("roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet", "longformer")
 _SAMPLE, _SAMPLE_PADDING, _ROUNDING = "a b c the end", 8, 2e-3
-# ONNX Runtime and PyTorch have no type of exception for it that covers every device.
-_OUT_OF_MEMORY = re.compile(
-    r"out of memory|allocate memory|bad.alloc|ALLOC_FAILED|smaller than requested bytes", re.IGNORECASE
-)
 
 
 def token_limit(model: ModelFolder) -> int | None:
@@ -102,7 +98,7 @@ class Passes:
             try:
                 outputs = self._outputs([tokens[row] for row in rows], width, self._side)
             except Exception as error:
-                if not (isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error))):
+                if not is_out_of_memory(error):
                     raise
                 if len(rows) == 1:
                     raise MemoryError(

@@ -138,7 +138,10 @@ def test_a_split_batch_gives_a_tar_for_each_part(tmp_path, pack, unpack):
         split,
         WebDatasetWriter(tmp_path / "out"),
     )
-    assert unpack(tmp_path / "out") == {"a-00000.tar": {"1.jpg": b"1"}, "a-00001.tar": {"2.jpg": b"2"}}
+    assert unpack(tmp_path / "out") == {
+        "a.split-00000-00000.tar": {"1.jpg": b"1"},
+        "a.split-00000-00001.tar": {"2.jpg": b"2"},
+    }
 
 
 @pytest.mark.parametrize("keys", [["../a"], ["/a"], ["a.b"], [""], ["a", "a"]])

@@ -113,17 +113,21 @@ def store_entries(store: Store, entries: NDArray[Any]) -> tuple[str, ...]:
     return tuple(run.name for run in write_run(store, Table(entries)))
 
 
-def for_each_key_range(
-    groups: Sequence[Group[Any]], function: Callable[..., list[Run]], *arguments: Any
-) -> Program[list[Run]]:
-    """Call `function(store, share, *arguments)` on each range of the rows' keys, and return the runs written."""
-    runs = [
+def key_runs(groups: Sequence[Group[Any]]) -> list[Run]:
+    """The runs in `Part.keys`, each with the number of its batch's first row."""
+    return [
         Run(name, start)
         for group in groups
         for part, start in zip(group.parts, group.starts, strict=False)
         for name in part.keys
     ]
-    shares = yield from ranges_of(runs)
+
+
+def for_each_key_range(
+    groups: Sequence[Group[Any]], function: Callable[..., list[Run]], *arguments: Any
+) -> Program[list[Run]]:
+    """Call `function(store, share, *arguments)` on each range of the rows' keys, and return the runs written."""
+    shares = yield from ranges_of(key_runs(groups))
     return flat((yield [job(function, share, *arguments) for share in shares]))
 
 
