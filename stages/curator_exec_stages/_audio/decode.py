@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 from typing import IO
@@ -35,24 +36,29 @@ class _Forwards(soundfile.SoundFile):  # type: ignore[misc]
 def decode(path: str, max_duration_s: float) -> NDArray[np.float32]:
     """The mean of the file's channels, resampled."""
     with open(path, "rb", buffering=0) as raw:
-        header = raw.read(_SPHERE_HEADER)
-        raw.seek(0)
-        if header.startswith(b"NIST_1A") and b"shorten" in header:
-            raise ValueError(f"{path} is compressed with shorten: convert it with `sph2pipe -f wav`")
-        try:
-            with _Forwards(raw.fileno(), closefd=False) as file:
-                most_frames = max_duration_s * file.samplerate
-                too_long = most_frames < file.frames < _UNKNOWN_FRAMES
-                samples, frames = _resample(file, 0 if too_long else most_frames)
-                if too_long or frames > most_frames:
-                    raise ValueError(f"{path} lasts longer than max_duration_s={max_duration_s:g}")
-                end = f"{frames / file.samplerate:g} s"
-                if _is_cut_short(file, header, frames):
-                    raise ValueError(f"{path} is cut short: it breaks off at {end}")
-                if (file.format == "MP3" or not frames) and _has_audio_left(raw):
-                    raise ValueError(f"{path} holds more than the {end} that its header gives: {_REDO}")
-        except soundfile.LibsndfileError as error:
-            raise ValueError(f"{path} cannot be read as audio: {error.error_string}") from None
+        return decode_file(raw, path, max_duration_s)
+
+
+def decode_file(raw: IO[bytes], path: str, max_duration_s: float) -> NDArray[np.float32]:
+    """As `decode`, for an unbuffered file or one in memory. `path` is for messages."""
+    header = raw.read(_SPHERE_HEADER)
+    raw.seek(0)
+    if header.startswith(b"NIST_1A") and b"shorten" in header:
+        raise ValueError(f"{path} is compressed with shorten: convert it with `sph2pipe -f wav`")
+    try:
+        with _Forwards(raw if isinstance(raw, io.BytesIO) else raw.fileno(), closefd=False) as file:
+            most_frames = max_duration_s * file.samplerate
+            too_long = most_frames < file.frames < _UNKNOWN_FRAMES
+            samples, frames = _resample(file, 0 if too_long else most_frames)
+            if too_long or frames > most_frames:
+                raise ValueError(f"{path} lasts longer than max_duration_s={max_duration_s:g}")
+            end = f"{frames / file.samplerate:g} s"
+            if _is_cut_short(file, header, frames):
+                raise ValueError(f"{path} is cut short: it breaks off at {end}")
+            if (file.format == "MP3" or not frames) and _has_audio_left(raw):
+                raise ValueError(f"{path} holds more than the {end} that its header gives: {_REDO}")
+    except soundfile.LibsndfileError as error:
+        raise ValueError(f"{path} cannot be read as audio: {error.error_string}") from None
     if not np.isfinite(samples).all():
         raise ValueError(f"{path} holds samples that are NaN or infinite")
     return samples

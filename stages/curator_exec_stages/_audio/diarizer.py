@@ -13,17 +13,20 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from curator_exec import NodeInfo, ProcessingStage, WorkerInfo, count
-from curator_exec.toolkit import checks
+from curator_exec.toolkit import checks, report_failure
 from curator_exec_stages._audio.recording import (
     SAMPLE_RATE,
     Recording,
     SpeakerTurn,
     as_field,
-    expect_recording,
+    turns_as_values,
 )
+from curator_exec_stages._audio.rows import recordings_in, with_samples
 from curator_exec_stages._base import devices
+from curator_exec_stages._base.fields import refuse_overwrite
 from curator_exec_stages._base.options import refuse
 from curator_exec_stages._base.weights import LocalFile, WheelFile
+from curator_exec_stages._documents import DocumentBatch
 from curator_exec_stages._extras import require
 
 if TYPE_CHECKING:
@@ -44,21 +47,46 @@ _WEIGHTS = (
 )
 
 
-class Diarizer(ProcessingStage[Recording, Recording]):
+class Diarizer(ProcessingStage[DocumentBatch, DocumentBatch]):
     """The base of diarizers. Define `diarize`, and load a model in `setup` as any stage would.
+
+    It takes `Recording` tasks, or rows with an audio file's bytes in a field such as `wav`, `flac` or `bytes`. Rows keep
+    their fields, and gain `turns` and `duration_s`. One whose audio cannot be read is dropped, and listed in `failures`.
 
     Attributes:
         keep_samples: Pass the audio on to later stages. It is 230 MB an hour, so by default it is let go.
+        overwrite: Whether it may replace the `turns` that rows already have.
     """
 
     keep_samples: bool = False
+    overwrite: bool = False
 
     @abc.abstractmethod
     def diarize(self, samples: NDArray[np.float32]) -> Iterable[tuple[float, float, object]]:
         """(start, end, speaker) for each turn in 16 kHz mono audio. Times are seconds; turns may overlap."""
 
-    def process(self, task: Recording) -> Recording:
-        if (samples := expect_recording(task).samples) is None:
+    def process(self, task: DocumentBatch) -> DocumentBatch:
+        if isinstance(task, Recording):
+            return self._diarized(task)
+        recordings = recordings_in(task)
+        refuse_overwrite(task, ["turns"], overwrite=self.overwrite)
+        reasons: list[str | None] = [None] * len(task)
+        for at, row in enumerate(task.to_pylist()):
+            try:
+                decoded = with_samples(recordings[at], row, task.locate(at))
+            except ValueError as error:
+                reasons[at] = "bad_audio"
+                report_failure(f"ValueError: {error}", files=task.take([at]).source_files)
+            else:
+                recordings[at] = attrs.evolve(self._diarized(decoded), samples=None)
+        lengths = zip(task.column("duration_s"), recordings, strict=True)
+        task = task.with_column(
+            "duration_s", [r.duration_s if given is None else given for given, r in lengths]
+        )
+        return task.with_column("turns", [turns_as_values(r.turns) for r in recordings]).drop_rows(reasons)
+
+    def _diarized(self, task: Recording) -> Recording:
+        if (samples := task.samples) is None:
             raise ValueError(
                 f"{task.path} has no samples any more: set keep_samples=True on the earlier diarizer"
             )
@@ -101,6 +129,7 @@ class ClusteringDiarizer(Diarizer):
     min_pause_s: float = 1.0
     model_dir: str | os.PathLike[str] | None = None
     keep_samples: bool = False
+    overwrite: bool = False
 
     def __post_init__(self) -> None:
         refuse(

@@ -10,6 +10,7 @@ from curator_exec import SpecError, count, storage
 from curator_exec.toolkit import checks
 from curator_exec_stages._audio import pairing
 from curator_exec_stages._audio.recording import SAMPLE_RATE, Recording
+from curator_exec_stages._audio.rows import AUDIO_EXTENSIONS, MAX_DURATION_S
 from curator_exec_stages._base.file_reader import ListFiles, ListingReader, ReaderPart
 from curator_exec_stages._base.input_file import InputFile
 from curator_exec_stages._base.left_out import refuse_left_out
@@ -17,7 +18,7 @@ from curator_exec_stages._base.listing import Listing, Paths, absolute_paths, li
 from curator_exec_stages._base.messages import some
 from curator_exec_stages._extras import require
 
-_EXTENSIONS = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".sph", ".aif", ".aiff")
+_EXTENSIONS = tuple(f".{extension}" for extension in AUDIO_EXTENSIONS)
 _UNREADABLE = (".aac", ".amr", ".m4a", ".mka", ".webm", ".wma")
 
 
@@ -45,7 +46,7 @@ class AudioReader(ListingReader):
     """
 
     def __init__(
-        self, path: Paths, *, references: Paths | None = None, max_duration_s: float = 4 * 3600
+        self, path: Paths, *, references: Paths | None = None, max_duration_s: float = MAX_DURATION_S
     ) -> None:
         owner = type(self).__name__
         super().__init__(path)

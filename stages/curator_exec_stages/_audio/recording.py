@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import functools
+import io
+import operator
 import os
 import re
 import unicodedata
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
+
+from curator_exec_stages._documents.batch import DocumentBatch, from_store
+from curator_exec_stages._documents.origin import Origin
+from curator_exec_stages._documents.stores import DictRows
+from curator_exec_stages._formats.sample_files import KEY, as_key
 
 if TYPE_CHECKING:
     import numpy as np
@@ -41,9 +49,25 @@ def _same_samples(left: NDArray[np.float32] | None, right: NDArray[np.float32] |
     return left is right if left is None or right is None else left.tobytes() == right.tobytes()
 
 
-@attrs.frozen(kw_only=True)
-class Recording:
+def turns_as_values(turns: tuple[SpeakerTurn, ...] | None) -> list[dict[str, Any]] | None:
+    """Turns as a row holds them."""
+    return None if turns is None else [turn._asdict() for turn in turns]
+
+
+def _own_fields(kind: type, fields: list[Any]) -> list[Any]:
+    return [field for field in fields if not field.inherited]
+
+
+def _of_row(name: str) -> Any:
+    return property(operator.attrgetter(f"_row.{name}"))
+
+
+@attrs.frozen(kw_only=True, field_transformer=_own_fields)
+class Recording(DocumentBatch):
     """An audio file and what is known about it. Change one with `attrs.evolve`.
+
+    It is also a `DocumentBatch` of one row, so every stage for rows takes it. The row has the fields `__key__`, `path`,
+    `duration_s`, `wav` (the samples as a WAV file), `reference_turns`, `reference_path`, `scored_spans` and `turns`.
 
     Attributes:
         name: The path below the reader's folder, without the extension. Outputs are named after it.
@@ -67,6 +91,40 @@ class Recording:
     scored_spans: tuple[Span, ...] | None = attrs.field(default=None, repr=False)
     turns: tuple[SpeakerTurn, ...] | None = attrs.field(default=None, repr=False)
 
+    # The row is made only when a stage asks for it, and is never stored.
+    if TYPE_CHECKING:
+        _store: Any = attrs.field(init=False)
+        _origins: Any = attrs.field(init=False)
+        _places: Any = attrs.field(init=False)
+    else:
+        _store, _origins, _places = _of_row("_store"), _of_row("_origins"), _of_row("_places")
+        _parsed, _loops = _of_row("_parsed"), _of_row("_loops")
+    __reduce__ = object.__reduce__  # type: ignore[assignment]
+
+    @functools.cached_property
+    def _row(self) -> DocumentBatch:
+        row = {
+            KEY: as_key(self.name),
+            "path": self.path,
+            "duration_s": self.duration_s,
+            "wav": None if self.samples is None else _as_wav(self.samples),
+            "reference_turns": turns_as_values(self.reference),
+            "reference_path": self.reference_path,
+            "scored_spans": None if self.scored_spans is None else list(map(list, self.scored_spans)),
+            "turns": turns_as_values(self.turns),
+        }
+        return from_store(DictRows([row]), Origin(self.path, "row"), [1])
+
+    @property
+    def num_rows(self) -> int:
+        return 1
+
+    def __len__(self) -> int:
+        return 1
+
+    def check_output(self) -> None:
+        """A loop over its row gives copies, which cannot be mistaken for its attributes."""
+
     @property
     def file_id(self) -> str:
         """How RTTM and UEM files refer to this recording."""
@@ -84,8 +142,9 @@ class Recording:
         return self.turns
 
 
-def expect_recording(task: object) -> Recording:
-    """`task`, or an error that says what should have come first."""
-    if not isinstance(task, Recording):
-        raise TypeError(f"expected a Recording, not {type(task).__name__}: put AudioReader first")
-    return task
+def _as_wav(samples: NDArray[np.float32]) -> bytes:
+    """The samples, exactly. libsndfile would add the time of day to the file."""
+    from scipy.io import wavfile
+
+    wavfile.write(file := io.BytesIO(), SAMPLE_RATE, samples)
+    return file.getvalue()

@@ -10,10 +10,12 @@ from typing import Any
 
 from curator_exec import PathUse, PreviewInfo, ProcessingStage, RunInfo, count
 from curator_exec.toolkit import checks
-from curator_exec_stages._audio.recording import Recording, Span, SpeakerTurn, expect_recording
+from curator_exec_stages._audio.recording import Recording, Span, SpeakerTurn
+from curator_exec_stages._audio.rows import recordings_in
 from curator_exec_stages._base.options import refuse
 from curator_exec_stages._base.output_folder import OutputFolder
 from curator_exec_stages._base.storage import PathLike
+from curator_exec_stages._documents import DocumentBatch
 from curator_exec_stages._extras import require
 
 _VERSION = 1
@@ -29,7 +31,7 @@ _COMPONENTS = {
 _OVERRUN_S = 1.0
 
 
-class DiarizationScorer(ProcessingStage[Recording, Recording]):
+class DiarizationScorer(ProcessingStage[DocumentBatch, DocumentBatch]):
     """Scores each recording against its reference with pyannote.metrics, and passes it on.
 
     It writes a `.score.json` for each recording, and at the end `summary.json`, which also covers the
@@ -62,8 +64,13 @@ class DiarizationScorer(ProcessingStage[Recording, Recording]):
         self._folder = copy.copy(self._folder)
         self._folder.before_run(run)
 
-    def process(self, task: Recording) -> Recording:
-        turns = expect_recording(task).diarized()
+    def process(self, task: DocumentBatch) -> DocumentBatch:
+        for recording in recordings_in(task):
+            self._write_score(recording)
+        return task
+
+    def _write_score(self, task: Recording) -> None:
+        turns = task.diarized()
         record: dict[str, Any] = {"name": task.name, "speakers": _speakers(turns)}
         if task.reference is None:
             count("no_reference")
@@ -78,7 +85,6 @@ class DiarizationScorer(ProcessingStage[Recording, Recording]):
             for system, output in zip(_SYSTEMS, outputs, strict=True):
                 record[system] = self._score(task.reference, output, spans)
         self._folder.write(self._folder.name_for(task.name, _EXTENSION), _encoded(record))
-        return task
 
     def after_run(self, run: RunInfo) -> None:
         records = []
