@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from curator_exec_stages._filters.redaction import EmailRedactor as EmailRedactor
     from curator_exec_stages._filters.redaction import PhoneRedactor as PhoneRedactor
     from curator_exec_stages._filters.unicode_repair import UnicodeRepair as UnicodeRepair
+    from curator_exec_stages._filters.urls import UrlFilter as UrlFilter
     from curator_exec_stages._filters.word_count import WordCountFilter as WordCountFilter
     from curator_exec_stages._formats.delimited import CsvReader as CsvReader
     from curator_exec_stages._formats.files import FileReader as FileReader
@@ -131,6 +132,7 @@ _MODULES = {
     "TokenWriter": "_tokens.writer",
     "Tokenize": "_tokens.tokenize",
     "UnicodeRepair": "_filters.unicode_repair",
+    "UrlFilter": "_filters.urls",
     "UrlListReader": "_download.url_list",
     "UrlListSource": "_download.listed",
     "WarcReader": "_formats.warc",

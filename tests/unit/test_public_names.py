@@ -41,8 +41,8 @@ NAMES = {
         ImageBatch ImageDuplicatesFinder ImageDuplicatesRemovalStage ImageEmbeddingStage ImageReader ImageSample
         JsonlReader JsonlWriter LanguageFilter LimitPerKey MapRows ParquetReader ParquetWriter PdfReader
         PhoneRedactor Recording Reshard RttmWriter Shuffle SpeakerTurn Split TableReader TextClassifierStage
-        TextEmbeddingStage TextReader TokenWriter Tokenize UnicodeRepair UrlListReader UrlListSource WarcReader
-        WebDatasetReader WebDatasetWriter WikipediaSource WordCountFilter
+        TextEmbeddingStage TextReader TokenWriter Tokenize UnicodeRepair UrlFilter UrlListReader UrlListSource
+        WarcReader WebDatasetReader WebDatasetWriter WikipediaSource WordCountFilter
     """,
     "curator_exec_backends.multiprocess": """
         MultiprocessBackend
