@@ -20,18 +20,14 @@ from curator_exec_stages._documents.arrow import MAX_DEPTH, MOST_EMPTY_SLOTS, RE
 
 _SCALARS = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 _SAMPLE_ROWS = 32
+_STRETCH_BYTES = 512 << 10  # The parser is fastest on what fits in the processor's cache.
 _NARROW = 100  # So few columns need no check that their empty slots fit in memory.
-_LARGEST_BLOCK = (1 << 31) - 1
 
 
 def json_table(rows: Sequence[bytes]) -> Any:
     """The table of `rows`, which are valid JSON objects, or None if they need the slow way."""
     with contextlib.suppress(*REFUSALS):
-        kind = _widened(pa.null(), rows[:_SAMPLE_ROWS])
-        try:
-            table = _parsed(rows, kind)
-        except pa.ArrowInvalid:
-            table = _parsed(rows, _fitted(kind, rows))
+        table = pa.concat_tables(_tables(rows))
         table.validate(full=True)  # The parser makes invalid UTF-8 of a lone surrogate.
         if table.num_columns and not any(
             _may_be_rounded(c) for column in table.columns for c in column.chunks
@@ -40,26 +36,29 @@ def json_table(rows: Sequence[bytes]) -> Any:
     return None
 
 
-def _parsed(rows: Sequence[bytes], kind: Any) -> Any:
+def _tables(rows: Sequence[bytes]) -> list[Any]:
+    """A table for each stretch of rows, all of one schema. Only a stretch that widens it is parsed in Python."""
+    step = max(len(rows) * _STRETCH_BYTES // (sum(map(len, rows)) or 1), 1)
+    stretches = [rows[start : start + step] for start in range(0, len(rows), step)]
+    kind, slots = _widened(pa.null(), rows[:_SAMPLE_ROWS]), MOST_EMPTY_SLOTS * step / (len(rows) or 1)
+    fitting = {}
+    for at, stretch in enumerate(stretches):
+        try:
+            fitting[at] = _parsed(stretch, kind, slots)
+        except pa.ArrowInvalid:
+            kind, fitting = _widened(kind, stretch), {}
+    return [fitting[at] if at in fitting else _parsed(each, kind, slots) for at, each in enumerate(stretches)]
+
+
+def _parsed(rows: Sequence[bytes], kind: Any, most_slots: float) -> Any:
     data = b"\n".join(rows)
-    if (columns := width(kind)) > _NARROW and columns * data.count(b"{") > MOST_EMPTY_SLOTS:
+    if (columns := width(kind)) > _NARROW and columns * data.count(b"{") > most_slots:
         raise ValueError
     return pyarrow.json.read_json(
         pa.BufferReader(data),
-        pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(data) + 1, _LARGEST_BLOCK)),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
         pyarrow.json.ParseOptions(explicit_schema=pa.schema(kind), unexpected_field_behavior="error"),
     )
-
-
-def _fitted(kind: Any, rows: Sequence[bytes]) -> Any:
-    """`kind`, widened by the stretches of rows that do not fit it. Only those are parsed in Python."""
-    step = max(len(rows) // _SAMPLE_ROWS, _SAMPLE_ROWS)
-    for start in range(0, len(rows), step):
-        try:
-            _parsed(stretch := rows[start : start + step], kind)
-        except pa.ArrowInvalid:
-            kind = _widened(kind, stretch)
-    return kind
 
 
 def _widened(kind: Any, rows: Sequence[bytes]) -> Any:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
+import operator
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypedDict
@@ -104,7 +105,18 @@ def strict(line: bytes) -> bytes:
 
 def decode_field(lines: Sequence[bytes], field: str) -> list[Any]:
     """One field of each JSON object, without building the others."""
+    with contextlib.suppress(
+        TypeError, ValueError
+    ):  # A row that msgspec refuses, or a name that it cannot look for.
+        return list(map(operator.attrgetter("value"), map(_field_picker(field), lines)))
     return [row.get(field) for row in decode_fields(lines, (field,))]
+
+
+@functools.lru_cache(maxsize=256)
+def _field_picker(field: str) -> Callable[[bytes], Any]:
+    """A struct is quicker to make than a dictionary."""
+    shape = msgspec.defstruct("shape", [("value", Any, None)], rename={"value": field}, gc=False)
+    return msgspec.json.Decoder(shape).decode
 
 
 def decode_fields(lines: Sequence[bytes], fields: tuple[str, ...]) -> list[dict[str, Any]]:

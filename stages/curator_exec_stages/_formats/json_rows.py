@@ -13,18 +13,21 @@ import msgspec
 MAX_NESTING = 128
 TOO_DEEP = f"values nest more than {MAX_NESTING} deep"
 
+_ROWS_AT_ONCE = 16  # So many rows seldom have enough brackets between them for one to be too deep.
 _skim = msgspec.json.Decoder(msgspec.defstruct("AnyObject", [], gc=False)).decode
 _ESCAPE = re.compile(rb"\\.")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 
-def plain_rows(lines: list[bytes]) -> list[bytes] | None:
-    """The rows, if every line is a usual one. This is `row_problem` with its loops in compiled code."""
-    rows = list(map(bytes.strip, lines))
+def plain_rows(block: bytes) -> list[bytes] | None:
+    """The rows, if every line of `block` is a usual one. This is `row_problem` with its loops in compiled code."""
+    rows = list(map(bytes.strip, block.removesuffix(b"\n").split(b"\n")))
     try:
         _drain(map(bytes.decode, itertools.filterfalse(bytes.isascii, rows)))
-        if any(map(is_too_deep, [row for row in rows if len(row) > 2 * MAX_NESTING])):
-            return None
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[start : start + _ROWS_AT_ONCE]
+            if _openings(b"".join(some)) > MAX_NESTING and any(map(is_too_deep, some)):
+                return None
         _drain(map(_skim, rows))
     except (UnicodeDecodeError, msgspec.DecodeError):
         return None
@@ -35,9 +38,14 @@ def _drain(results: Iterator[object]) -> None:
     collections.deque(results, maxlen=0)
 
 
-def is_too_deep(line: bytes) -> bool:
+def _openings(text: bytes) -> int:
     # `replace` finds a byte several times faster than `count` does.
-    if len(line) - len(line.replace(b"{", b"").replace(b"[", b"")) <= MAX_NESTING:
+    return len(text) - len(text.replace(b"{", b"").replace(b"[", b""))
+
+
+def is_too_deep(line: bytes) -> bool:
+    """Whether the JSON text nests more than `MAX_NESTING` deep."""
+    if _openings(line) <= MAX_NESTING:
         return False
     outside_strings = b"".join(_ESCAPE.sub(b"", line).split(b'"')[::2])
     steps = (1 if byte in b"[{" else -1 for byte in outside_strings.translate(None, _NOT_BRACKETS))

@@ -30,7 +30,7 @@ from curator_exec_stages._base.storage import Options
 from curator_exec_stages._documents import jsontext
 from curator_exec_stages._documents.batch import from_store
 from curator_exec_stages._documents.origin import Origin, count_lines
-from curator_exec_stages._documents.stores import JsonRows
+from curator_exec_stages._documents.stores import JsonRows, LooseJsonRows
 from curator_exec_stages._formats.json_items import has_items, json_items
 from curator_exec_stages._formats.json_rows import plain_rows, row_problem
 from curator_exec_stages._formats.signatures import refuse_binary
@@ -58,6 +58,7 @@ class JsonlReader(DocumentReader):
     # Large corpora use .json.gz for JSON Lines, whereas a plain .json beside the data is usually about it.
     _extensions = _LINES + compression.with_compressed(".json")[1:]
     _fallback_extensions = (".json",)
+    _preload = (__name__,)
 
     def __init__(
         self,
@@ -141,19 +142,16 @@ class JsonlReader(DocumentReader):
         """The rows that begin in the next `size` bytes, and the number of the line after them."""
         rows: list[bytes] = []
         numbers: list[int] = []
-        left = size
+        left, form = size, JsonRows
         while left > 0 and (block := stream.read(min(left, _BLOCK_BYTES))):
-            lines = io.BytesIO(block).readlines()
-            length = len(block)
             if not block.endswith(b"\n"):  # An overlong line is cut just past the limit.
-                rest = stream.readline(self._max_line_bytes + len(b"\r\n") + 1)
-                lines[-1] += rest
-                length += len(rest)
-            left -= length
-            if length <= self._max_line_bytes and (plain := plain_rows(lines)):
-                rows += plain
+                block += stream.readline(self._max_line_bytes + len(b"\r\n") + 1)
+            left -= len(block)
+            if len(block) <= self._max_line_bytes and (lines := plain_rows(block)):
+                rows += lines
                 numbers += range(first, first + len(lines))
             else:
+                lines, form = io.BytesIO(block).readlines(), LooseJsonRows
                 for number, line in enumerate(lines, first):
                     # Any line may have a byte-order mark, since files get concatenated.
                     row = line.removeprefix(codecs.BOM_UTF8).strip()
@@ -169,7 +167,7 @@ class JsonlReader(DocumentReader):
                     rest = stream.readline(_BLOCK_BYTES)
                     left -= len(rest)
             first += len(lines)
-        return (from_store(JsonRows(rows), origin, numbers), size - left), first
+        return (from_store(form(rows), origin, numbers), size - left), first
 
     def _problem(self, line: bytes, row: bytes) -> str:
         if len(line) > self._max_line_bytes and len(line.rstrip(b"\r\n")) > self._max_line_bytes:
@@ -195,7 +193,7 @@ class JsonlReader(DocumentReader):
                 else:
                     yield number, item
 
-        return batched(rows(), origin, JsonRows, len, self.batch_bytes)
+        return batched(rows(), origin, LooseJsonRows, len, self.batch_bytes)
 
 
 def _refuse_other_formats(start: bytes, path: str) -> None:

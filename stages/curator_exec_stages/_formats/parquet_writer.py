@@ -38,6 +38,11 @@ class ParquetWriter(DocumentWriter):
     """
 
     _extensions = ParquetReader._extensions
+    _preload = (
+        __name__,
+        "curator_exec_stages._formats.parquet_dataset",
+        "curator_exec_stages._documents.json_table",
+    )
     extension = ".parquet"
 
     def __init__(

@@ -73,6 +73,7 @@ class Tokenize(TextStage):
     chat_template: str | None = None
     template_variables: Mapping[str, Any] | None = None
     _results_version = 2
+    _preload = (__name__, "curator_exec_stages._documents.arrow", "pyarrow.compute")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -51,6 +51,7 @@ class TokenWriter(DocumentWriter):
     """
 
     _extensions = (".bin", ".idx", ".mask")
+    _preload = (__name__,)
     extension = ".bin"
 
     def __init__(

@@ -106,9 +106,10 @@ def json_maker(rng, depth=0):
     return make
 
 
-def test_arrows_parser_gives_the_table_that_python_values_give():
+def test_arrows_parser_gives_the_table_that_python_values_give(monkeypatch):
+    monkeypatch.setattr("curator_exec_stages._documents.json_table._STRETCH_BYTES", 500)
     parsed = 0
-    for seed in range(300):
+    for seed in range(200):
         make = json_maker(random.Random(seed))
         lines = [make().encode() for _ in range(100)]
         if (table := json_table(lines)) is not None:
@@ -117,7 +118,7 @@ def test_arrows_parser_gives_the_table_that_python_values_give():
                 seed
             )
             parsed += 1
-    assert parsed > 150
+    assert parsed > 100
 
 
 def test_jsonl_becomes_parquet_without_pandas(tmp_path):

@@ -12,7 +12,7 @@ import pytest
 from backports import zstd
 
 from curator_exec import SpecError, StageError, stage
-from curator_exec_stages import JsonlReader, JsonlWriter, WordCountFilter
+from curator_exec_stages import JsonlReader, JsonlWriter, Shuffle, WordCountFilter
 from curator_exec_stages._formats import json_items
 
 DELICATE = [
@@ -33,10 +33,18 @@ def numbered(batch):
     return batch.with_column("added", range(len(batch)))
 
 
-def test_filtering_on_text_keeps_every_byte(run, put):
+def test_filtering_on_text_keeps_every_byte_that_is_json(run, put):
     source = put("in/a.jsonl", "\n".join(DELICATE) + "\n")
     run(JsonlReader("in"), WordCountFilter(min_words=1), JsonlWriter("out"))
-    assert Path("out/a.jsonl").read_bytes() == source.read_bytes()
+    assert Path("out/a.jsonl").read_bytes() == source.read_bytes().replace(b"NaN", b"null")
+
+
+@pytest.mark.parametrize(("name", "layout"), [("a.jsonl", "{}"), ("a.json", "[{}]")])
+def test_pythons_words_for_floats_are_read_as_floats_and_written_as_null(run, put, name, layout):
+    source = put(name, layout.format('{"a": [-Infinity, "NaN"], "b": NaN}'))
+    assert repr(run(JsonlReader(source)).outputs[0].to_pylist()) == "[{'a': [-inf, 'NaN'], 'b': nan}]"
+    run(JsonlReader(source), Shuffle(), JsonlWriter("out"))
+    assert [path.read_text() for path in Path("out").glob("*.jsonl")] == ['{"a": [null, "NaN"], "b": null}\n']
 
 
 def test_adding_a_field_keeps_the_spelling_of_the_others(run, put):
@@ -44,7 +52,7 @@ def test_adding_a_field_keeps_the_spelling_of_the_others(run, put):
     spelt = {"parse_float": str, "parse_constant": str}
     lines = Path("out/a.jsonl").read_bytes().splitlines()
     assert [json.loads(line.decode(), **spelt) for line in lines] == [
-        {**json.loads(line, **spelt), "added": n} for n, line in enumerate(DELICATE)
+        {**json.loads(line.replace("NaN", "null"), **spelt), "added": n} for n, line in enumerate(DELICATE)
     ]
     assert "中文 😀".encode() in lines[3]
 
