@@ -67,10 +67,15 @@ if TYPE_CHECKING:
     from curator_exec_stages._inference.classifier import TextClassifierStage as TextClassifierStage
     from curator_exec_stages._inference.embedding import TextEmbeddingStage as TextEmbeddingStage
     from curator_exec_stages._inference.map_rows import MapRows as MapRows
+    from curator_exec_stages._sampling.group_by import GroupBy as GroupBy
+    from curator_exec_stages._sampling.join import Join as Join
     from curator_exec_stages._sampling.limit import LimitPerKey as LimitPerKey
+    from curator_exec_stages._sampling.mix import Mix as Mix
     from curator_exec_stages._sampling.reshard import Reshard as Reshard
+    from curator_exec_stages._sampling.score_filter import ScoreFilter as ScoreFilter
     from curator_exec_stages._sampling.shuffle import Shuffle as Shuffle
     from curator_exec_stages._sampling.split import Split as Split
+    from curator_exec_stages._tokens.pack import Pack as Pack
     from curator_exec_stages._tokens.tokenize import Tokenize as Tokenize
     from curator_exec_stages._tokens.writer import TokenWriter as TokenWriter
 
@@ -103,17 +108,21 @@ _MODULES = {
     "FuzzyDedup": "_dedup.dedup",
     "GopherQualityFilter": "_filters.gopher_quality",
     "GopherRepetitionFilter": "_filters.gopher_repetition",
+    "GroupBy": "_sampling.group_by",
     "ImageBatch": "_images.samples",
     "ImageDuplicatesFinder": "_images.finding",
     "ImageDuplicatesRemovalStage": "_images.removal",
     "ImageEmbeddingStage": "_images.embedding",
     "ImageReader": "_images.reading",
     "ImageSample": "_images.samples",
+    "Join": "_sampling.join",
     "JsonlReader": "_formats.jsonl",
     "JsonlWriter": "_formats.jsonl_writer",
     "LanguageFilter": "_filters.language",
     "LimitPerKey": "_sampling.limit",
     "MapRows": "_inference.map_rows",
+    "Mix": "_sampling.mix",
+    "Pack": "_tokens.pack",
     "ParquetReader": "_formats.parquet_reader",
     "HuggingFaceWriter": "_formats.huggingface_writer",
     "ParquetWriter": "_formats.parquet_writer",
@@ -122,6 +131,7 @@ _MODULES = {
     "Recording": "_audio.recording",
     "Reshard": "_sampling.reshard",
     "RttmWriter": "_audio.writer",
+    "ScoreFilter": "_sampling.score_filter",
     "Shuffle": "_sampling.shuffle",
     "SpeakerTurn": "_audio.recording",
     "Split": "_sampling.split",

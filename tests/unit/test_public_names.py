@@ -34,13 +34,14 @@ NAMES = {
         ClusterConformance Conformance
     """,
     "curator_exec_stages": """
-        ArxivSource AudioReader C4Filter ChatStage ClusteringDiarizer CommonCrawlSource CsvReader Decontaminate
-        DiarizationScorer Diarizer DocumentBatch DocumentFilter DocumentReader DocumentWriter DownloadRequest
-        DownloadSource DownloadStage DownloadedFile EmailRedactor ExactDedup FileReader FineWebFilter FunctionFilter
-        FunctionModifier FunctionScorer FuzzyDedup GopherQualityFilter GopherRepetitionFilter HuggingFaceWriter
-        ImageBatch ImageDuplicatesFinder ImageDuplicatesRemovalStage ImageEmbeddingStage ImageReader ImageSample
-        JsonlReader JsonlWriter LanguageFilter LimitPerKey MapRows ParquetReader ParquetWriter PdfReader
-        PhoneRedactor Recording Reshard RttmWriter Shuffle SpeakerTurn Split TableReader TextClassifierStage
+        ArxivSource AudioReader C4Filter ChatStage ClusteringDiarizer CommonCrawlSource CsvReader
+        Decontaminate DiarizationScorer Diarizer DocumentBatch DocumentFilter DocumentReader DocumentWriter
+        DownloadRequest DownloadSource DownloadStage DownloadedFile EmailRedactor ExactDedup FileReader
+        FineWebFilter FunctionFilter FunctionModifier FunctionScorer FuzzyDedup GopherQualityFilter
+        GopherRepetitionFilter GroupBy HuggingFaceWriter ImageBatch ImageDuplicatesFinder
+        ImageDuplicatesRemovalStage ImageEmbeddingStage ImageReader ImageSample Join JsonlReader JsonlWriter
+        LanguageFilter LimitPerKey MapRows Mix Pack ParquetReader ParquetWriter PdfReader PhoneRedactor
+        Recording Reshard RttmWriter ScoreFilter Shuffle SpeakerTurn Split TableReader TextClassifierStage
         TextEmbeddingStage TextReader TokenWriter Tokenize UnicodeRepair UrlFilter UrlListReader UrlListSource
         WarcReader WebDatasetReader WebDatasetWriter WikipediaSource WordCountFilter
     """,

@@ -49,11 +49,23 @@ def refuse_overwrite(batch: DocumentBatch, fields: Iterable[str], *, overwrite: 
 def require_values(batch: DocumentBatch, field: str, values: Sequence[object], advice: str = "") -> None:
     """Raise for the first row whose entry in `values`, which were made of its `field`, is None."""
     for row in (row for row, value in enumerate(values) if value is None):
-        if not has_field(batch, field):
-            raise missing_field(field, field_names(batch), " of the batch that starts here", batch.locate(0))
-        raise FieldError(
-            f"{batch.locate(row)}: the row has no value in the field {field!r}. {advice}".rstrip(". ")
-        )
+        if not any(find(own := batch.take([row]), field)):
+            raise FieldError(f"{_absent_from(own, field)}. {advice}".rstrip(". "))
+        raise FieldError(f"{own.locate(0)}: the field {field!r} is null or NaN. {advice}".rstrip(". "))
+
+
+def require_present(batch: DocumentBatch, fields: Iterable[str]) -> None:
+    """Raise for the first row that lacks one of `fields`. A null counts as having it."""
+    for field in fields:
+        if nulls := [row for row, value in enumerate(batch.column(field)) if value is None]:
+            for row in (
+                row for row, found in zip(nulls, find(batch.take(nulls), field), strict=True) if not found
+            ):
+                raise FieldError(_absent_from(batch.take([row]), field))
+
+
+def _absent_from(row: DocumentBatch, field: str) -> str:
+    return f"{row.locate(0)}: the row lacks the field {field!r}. It has {', '.join(field_names(row)) or 'no fields'}"
 
 
 def note_fields(batch: DocumentBatch, *fields: str, optional: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""The numbers that rows hold in a field, for the stages that rank or weigh rows by them."""
+"""The numbers that rows hold in a field, and the shares that users give, for the stages that rank or weigh rows."""
 
 from __future__ import annotations
 
@@ -6,21 +6,33 @@ import decimal
 import fractions
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from curator_exec.toolkit import checks
 from curator_exec_stages._base.fields import FieldError
 from curator_exec_stages._documents.batch import DocumentBatch
 
-_SIGN = np.uint64(1 << 63)
-_LARGEST_EXACT = 2.0**53
+_LARGEST_DENOMINATOR = 10**12
+
+
+def are_shares(value: object) -> bool:
+    """Whether `value` maps anything to fractions that add up to 1."""
+    return (
+        isinstance(value, Mapping)
+        and all(map(checks.number(0, 1).test, value.values()))
+        and math.isclose(math.fsum(value.values()), 1, abs_tol=1e-6)
+    )
+
+
+def as_fraction(number: Any) -> fractions.Fraction:
+    """The fraction that the user meant: a fifth of 15 is 3, while 0.2 * 15 is a little more."""
+    exact = fractions.Fraction(number if isinstance(number, numbers.Rational) else float(number))
+    return exact.limit_denominator(_LARGEST_DENOMINATOR) or exact
 
 
 def numbers_in(batch: DocumentBatch, field: str, values: Sequence[Any] | None = None) -> list[Any]:
-    """Each row's number, or None where it is absent, null or NaN. Anything else is an error."""
+    """Each row's number in `field`, or in `values` if given. Absent, null and NaN give None; all else is an error."""
     values = batch.column(field) if values is None else values
     if not {int, float, type(None)}.issuperset(map(type, values)):
         for row, value in enumerate(values):
@@ -28,22 +40,12 @@ def numbers_in(batch: DocumentBatch, field: str, values: Sequence[Any] | None = 
                 raise FieldError(
                     f"{batch.locate(row)}: the field {field!r} holds {type(value).__name__}, not a number"
                 )
-        values = [value.item() if isinstance(value, np.generic) else value for value in values]
+        values = list(map(_plain, values))
     return [value if value == value else None for value in values]
 
 
-def highest_first(scores: Sequence[Any]) -> tuple[NDArray[np.uint64], NDArray[np.float64]]:
-    """Two columns that sort the highest score first. The second keeps what a float loses, as of a time in ns."""
-    nearest = np.array(list(map(_as_float, scores)), np.float64) + 0.0  # Without -0.0.
-    lost = np.zeros(len(scores))
-    for at in np.flatnonzero(np.isfinite(nearest) & (np.abs(nearest) >= _LARGEST_EXACT)).tolist():
-        lost[at] = fractions.Fraction(nearest[at]) - fractions.Fraction(scores[at])
-    bits = nearest.view(np.uint64)
-    return np.where(bits & _SIGN, bits, ~bits ^ _SIGN), lost
-
-
-def _as_float(number: Any) -> float:
-    try:
-        return float(number)
-    except OverflowError:
-        return math.inf if number > 0 else -math.inf
+def _plain(number: Any) -> int | float | None:
+    """Bounds are floats, and Decimal("0.1") is below the float 0.1. Whole numbers stay exact."""
+    if number is None:
+        return None
+    return int(number) if math.isfinite(number) and number == int(number) else float(number)

@@ -7,14 +7,13 @@ import functools
 import inspect
 import math
 import numbers
-import pkgutil
 import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from curator_exec import SpecError
 from curator_exec.toolkit import checks
 from curator_exec_stages._base.filtering import DocumentFilter, Reason
+from curator_exec_stages._base.options import function_named
 from curator_exec_stages._base.text_stage import TextStage, each_text
 from curator_exec_stages._documents import DocumentBatch
 from curator_exec_stages._documents.values import finished
@@ -31,13 +30,7 @@ class _FunctionStage(TextStage):
     function: Callable[[str], Any] | str
 
     def __post_init__(self) -> None:
-        if isinstance(self.function, str):
-            try:
-                self.function = pkgutil.resolve_name(self.function)
-            except (ImportError, AttributeError, ValueError) as error:
-                raise SpecError(
-                    f'{type(self).__name__}: function={self.function!r}: {error}. Use "module:function"'
-                ) from error
+        self.function = function_named(type(self).__name__, "function", self.function)
         super().__post_init__()
 
     def _problems(self) -> Iterator[str]:

@@ -36,12 +36,13 @@ class Reference:
 
     source: DocumentReader | tuple[str, ...]
     options: Options = attrs.field(default=None, repr=False)
+    argument: str = "reference"
 
     @classmethod
-    def of(cls, value: Any, options: Options) -> Reference:
-        """From an argument that passed `REFERENCE`."""
+    def of(cls, value: Any, options: Options, argument: str = "reference") -> Reference:
+        """From the value of the stage's `argument`, which has passed `REFERENCE`."""
         return cls(
-            value if isinstance(value, DocumentReader) else absolute_paths(value, "reference"), options
+            value if isinstance(value, DocumentReader) else absolute_paths(value, argument), options, argument
         )
 
     def params(self) -> Mapping[str, Any]:
@@ -57,7 +58,7 @@ class Reference:
         """Its files as they are now. Raises if there are none."""
         lister, *loaders = self._reader().decompose()
         lister.preflight()
-        return ListedReference(lister, PieceReader(loaders))
+        return ListedReference(lister, PieceReader(loaders), self.argument)
 
     def _reader(self) -> DocumentReader:
         if not isinstance(self.source, tuple):
@@ -111,6 +112,7 @@ class ListedReference:
 
     _lister: Any
     reader: PieceReader
+    _argument: str
 
     def version(self) -> str:
         """Text that changes when its files do."""
@@ -119,7 +121,7 @@ class ListedReference:
         return f"{len(files)} files, {sum(file.size for file in files)} bytes, version {state}"
 
     def declared_paths(self) -> Iterable[PathUse]:
-        return [attrs.evolve(use, argument="reference") for use in self._lister.declared_paths()]
+        return [attrs.evolve(use, argument=self._argument) for use in self._lister.declared_paths()]
 
     def announce(self, run: RunInfo) -> None:
         """Call in `before_run`: warns of the files that are passed over."""

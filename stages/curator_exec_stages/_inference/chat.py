@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from curator_exec import PathUse, RunInfo, SpecError, WorkerInfo
 from curator_exec.toolkit import RetryLaterError, checks, file_digest, is_async, masked
 from curator_exec_stages._base.fields import note_fields, refuse_overwrite, require_fields
+from curator_exec_stages._base.options import function_named
 from curator_exec_stages._documents import jsontext
 from curator_exec_stages._documents.batch import DocumentBatch
 from curator_exec_stages._documents.paths import is_list
@@ -141,7 +142,7 @@ class ChatStage(RowStage):
 
     def __post_init__(self) -> None:
         if isinstance(self.prompt, str) and _FUNCTION_NAME.fullmatch(self.prompt):
-            self.prompt = self._resolved("prompt", self.prompt)
+            self.prompt = function_named(type(self).__name__, "prompt", self.prompt)
         super().__post_init__()
         self._prompt, self._system = _template("prompt", self.prompt), _template("system", self.system)
         self._command = list(map(str, self.server or ()))

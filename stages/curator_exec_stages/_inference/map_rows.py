@@ -11,6 +11,7 @@ from typing import Any, cast
 
 from curator_exec import RunInfo, count_dropped
 from curator_exec.toolkit import checks, fingerprint, is_async
+from curator_exec_stages._base.options import function_named
 from curator_exec_stages._documents.batch import DocumentBatch, with_rows
 from curator_exec_stages._documents.values import copied
 from curator_exec_stages._inference.row_stage import RowCall, RowStage
@@ -34,8 +35,7 @@ class MapRows(RowStage):
     cache_dir: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.fn, str):
-            self.fn = self._resolved("fn", self.fn)
+        self.fn = function_named(type(self).__name__, "fn", self.fn)
         super().__post_init__()
         self._version = ""
 

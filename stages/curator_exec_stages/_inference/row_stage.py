@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import os
-import pkgutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -105,15 +104,6 @@ class RowStage(RowCalls, ProcessingStage[DocumentBatch, DocumentBatch]):
 
     def _problems(self) -> Iterator[str]:
         yield from checks.attribute_problems(self, cache_dir=checks.optional(checks.PATH))
-
-    def _resolved(self, argument: str, name: str) -> Any:
-        """The function that `name`, as in "module:function", stands for."""
-        try:
-            return pkgutil.resolve_name(name)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise SpecError(
-                f'{type(self).__name__}: {argument}={name!r}: {error}. Use "module:function"'
-            ) from error
 
     def split_rows(self, task: Any) -> list[RowCall]:
         if not isinstance(task, DocumentBatch):

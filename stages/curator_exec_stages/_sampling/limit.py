@@ -12,6 +12,7 @@ from curator_exec.toolkit import checks
 from curator_exec_stages._base.exchange.reducing_stage import ReducingStage, Reduction
 from curator_exec_stages._base.fields import FIELD, require_values
 from curator_exec_stages._base.keys import FIELDS, field_list, key_digests
+from curator_exec_stages._base.numbers import numbers_in
 from curator_exec_stages._documents.batch import DocumentBatch
 
 
@@ -54,7 +55,7 @@ class LimitPerKey(ReducingStage):
     def _records(self, batch: DocumentBatch) -> Any:
         from curator_exec_stages._base.exchange.removal import hashed_entries
         from curator_exec_stages._base.exchange.runs import Table
-        from curator_exec_stages._base.numbers import highest_first, numbers_in
+        from curator_exec_stages._sampling.ranking import highest_first
 
         entries = hashed_entries(key_digests(batch, self.field, blank=(None,)))
         if len(entries) < len(batch):

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 
 import attrs
 import numpy as np
 
 from curator_exec_stages._base.exchange import rows, runs
-from curator_exec_stages._base.exchange.parts import Part, grouped
+from curator_exec_stages._base.exchange.names import expected_rows, part_name
+from curator_exec_stages._base.exchange.parts import Part, groups_with_first_rows
 from curator_exec_stages._base.exchange.rounds import Program, job
 from curator_exec_stages._base.exchange.runs import Run, Share, Table, bits_to_split, random_keys
 from curator_exec_stages._base.exchange.store import Store
 from curator_exec_stages._base.reading import BATCH_BYTES
 from curator_exec_stages._documents.batch import DocumentBatch, renamed
-from curator_exec_stages._sampling.names import expected_rows, part_name
 
 
 @attrs.frozen
@@ -30,11 +29,8 @@ class KeyRange:
 
 def permute(parts: Sequence[Part], seed: int) -> Program[list[KeyRange]]:
     """The program of `Shuffle`."""
-    groups = list(grouped(part for part in parts if part.size))
-    starts = itertools.accumulate((sum(part.size for part in group) for group in groups), initial=0)
-    scattered = yield [
-        job(_scatter, group, start, seed) for group, start in zip(groups, starts, strict=False)
-    ]
+    groups = groups_with_first_rows(part for part in parts if part.size)
+    scattered = yield [job(_scatter, group, first_row, seed) for group, first_row in groups]
     return (yield from key_ranges(runs.flat(scattered), parts))
 
 

@@ -11,29 +11,14 @@ import attrs
 
 from curator_exec.toolkit import checks
 from curator_exec_stages._base.exchange.parts import Part
-from curator_exec_stages._base.exchange.rounds import Program
-from curator_exec_stages._base.exchange.stage import Emit, GlobalStage, SetAside, Start, Step
 from curator_exec_stages._base.exchange.store import Store
+from curator_exec_stages._base.exchange.stretches import Stretch, StretchStage
 from curator_exec_stages._documents.batch import DocumentBatch, renamed
 from curator_exec_stages._documents.convert import json_lines
-from curator_exec_stages._sampling.names import expected_rows, part_name
-
-
-@attrs.frozen
-class Shard:
-    """The rows that start in one stretch of the input, measured in rows or in bytes.
-
-    Attributes:
-        files: The stored batches that the stretch overlaps, each with where the stretch starts from its start.
-    """
-
-    name: str
-    files: tuple[tuple[str, int], ...]
-    num_rows: int
 
 
 @attrs.define(slots=False)
-class Reshard(GlobalStage):
+class Reshard(StretchStage):
     """Regroups all rows, in order, into equal batches, and so into equal files. Only the last is shorter.
 
     Args:
@@ -46,10 +31,6 @@ class Reshard(GlobalStage):
 
     rows: int | None = None
     megabytes: float | None = None
-    # A worker's latest file, which its next shard probably starts in: its name, its batch and where rows start.
-    _latest: tuple[str, DocumentBatch, Sequence[int]] | None = attrs.field(
-        default=None, init=False, repr=False, eq=False
-    )
 
     def _problems(self) -> Iterator[str]:
         yield from checks.attribute_problems(
@@ -59,14 +40,11 @@ class Reshard(GlobalStage):
             yield f"rows={self.rows!r}, megabytes={self.megabytes!r}: use exactly one of them"
         yield from super()._problems()
 
-    def _steps(self) -> Sequence[type[Step]]:
-        return SetAside, Start, Emit
-
     def _params(self) -> Mapping[str, Any]:
         return {"rows": self.rows, "megabytes": self.megabytes}
 
     @property
-    def _shard_size(self) -> int:
+    def _stretch_size(self) -> int:
         return int(self.rows or max(round((self.megabytes or 0) * 1e6), 1))
 
     def _index(self, store: Store, batch: DocumentBatch) -> Part:
@@ -75,30 +53,9 @@ class Reshard(GlobalStage):
             starts = list(itertools.accumulate((len(line) + 1 for line in json_lines(batch)), initial=0))
         return Part(rows=store.save("rows", (batch, starts)), size=len(batch), weight=starts[-1])
 
-    def _program(self, parts: Sequence[Part]) -> Program[list[Any]]:
-        yield []  # Rows stay in order, so their positions are enough, and no job has to move them.
-        filled, size = [part for part in parts if part.size], self._shard_size
-        starts = list(itertools.accumulate((part.weight for part in filled), initial=0))
-        stretches, rows, shards = range(0, starts[-1], size), sum(part.size for part in filled), []
-        for index, start in enumerate(stretches):
-            overlapped = range(
-                bisect.bisect_right(starts, start) - 1, bisect.bisect_left(starts, start + size)
-            )
-            files = tuple((filled[at].rows, start - starts[at]) for at in overlapped if at < len(filled))
-            total = len(stretches)
-            shards.append(Shard(part_name(index, total), files, expected_rows(rows, index, total)))
-        return shards
-
-    def _emit(self, store: Store, task: Shard) -> DocumentBatch | None:
+    def _emit(self, store: Store, task: Stretch) -> DocumentBatch | None:
         pieces = []
-        for name, offset in task.files:
-            if self._latest is None or self._latest[0] != name:
-                batch, starts = store.load(name)
-                self._latest = name, batch, starts
-            _, batch, starts = self._latest
-            first, last = (
-                bisect.bisect_left(starts, at, hi=len(batch)) for at in (offset, offset + self._shard_size)
-            )
-            pieces.append(batch.take(range(first, last)))
+        for (batch, starts), *ends in self._overlapped(store, task):
+            pieces.append(batch.take(range(*(bisect.bisect_left(starts, at, hi=len(batch)) for at in ends))))
         shard = DocumentBatch.concat(pieces)
         return renamed(shard, task.name) if len(shard) else None  # One long row can cover a whole stretch.

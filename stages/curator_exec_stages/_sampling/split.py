@@ -7,7 +7,6 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,17 +15,13 @@ from curator_exec import ProcessingStage, RunInfo, SpecError, count
 from curator_exec.toolkit import checks
 from curator_exec_stages._base.fields import FIELD, note_fields, refuse_overwrite, require_fields
 from curator_exec_stages._base.keys import FIELDS, field_list, key_digests
+from curator_exec_stages._base.numbers import are_shares
 from curator_exec_stages._base.text_stage import checked_batch
 from curator_exec_stages._documents.batch import DocumentBatch
 
 _USUAL_FIELD = "split"
 _FRACTIONS = checks.Rule(
-    lambda v: (
-        isinstance(v, Mapping)
-        and all(map(checks.TEXT.test, v))
-        and all(map(checks.number(0, 1).test, v.values()))
-        and math.isclose(math.fsum(v.values()), 1, abs_tol=1e-6)
-    ),
+    lambda v: are_shares(v) and all(map(checks.TEXT.test, v)),
     'names with fractions that add up to 1, such as {"train": 0.99, "val": 0.01}',
 )
 

@@ -18,7 +18,7 @@ from curator_exec_stages._documents.paths import parse_path
 from curator_exec_stages._tokens import vocabularies
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    pass
 
 # The layout is that of megatron/core/datasets/indexed_dataset.py, and so is the bound for 16 bits.
 _HEADER = struct.Struct("<9sQBQQ")
@@ -91,11 +91,13 @@ class TokenWriter(DocumentWriter):
         super().before_run(run)
 
     def process(self, task: DocumentBatch) -> str | Iterator[str] | None:
+        from curator_exec_stages._tokens.columns import numbers_in_lists
+
         if isinstance(task, DocumentBatch):
             note_fields(task, self.tokens_field)
             if parse_path(field := self.tokens_field).is_name:  # Lists are then converted only once.
                 task = task.with_column(field, task.array(field))
-            _, lengths = _numbers(task, self.tokens_field, self._vocab_size or 1 << 31)
+            _, lengths = numbers_in_lists(task, self.tokens_field, self._vocab_size or 1 << 31)
             if empty := int((lengths == 0).sum()):
                 count_dropped("no_tokens", empty)
                 task = task.filter(lengths)
@@ -107,40 +109,15 @@ class TokenWriter(DocumentWriter):
     def _files(self, batch: DocumentBatch) -> dict[str, bytes]:
         import numpy as np
 
+        from curator_exec_stages._tokens.columns import mask_in, numbers_in_lists
+
         kind = np.dtype("<u2" if (self._vocab_size or _SMALL_VOCABULARY) < _SMALL_VOCABULARY else "<i4")
-        ids, lengths = _numbers(batch, self.tokens_field, self._vocab_size or 1 << 31)
+        ids, lengths = numbers_in_lists(batch, self.tokens_field, self._vocab_size or 1 << 31)
         count("tokens", len(ids))
         starts, documents = (lengths.cumsum() - lengths) * kind.itemsize, np.arange(len(lengths) + 1)
         header = _HEADER.pack(_MAGIC, _VERSION, _TYPE_CODES[kind.name], len(lengths), len(documents))
         columns = lengths.astype("<i4"), starts.astype("<i8"), documents.astype("<i8")
         files = {".bin": ids.astype(kind).tobytes(), ".idx": header + b"".join(c.tobytes() for c in columns)}
-        if self._mask_field and (mask := _mask(batch, self._mask_field, lengths)):
+        if self._mask_field and (mask := mask_in(batch, self._mask_field, lengths)):
             files[".mask"] = mask
         return files
-
-
-def _numbers(batch: DocumentBatch, field: str, limit: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The numbers in all rows' lists, which must be from 0 to below `limit`, and the length of each list."""
-    from curator_exec_stages._documents.arrays import list_items, row_of_item
-
-    numbers, lengths = list_items(batch.array(field), field, batch.locate, whole=True)
-    if len(numbers) and not 0 <= int(numbers.min()) <= int(numbers.max()) < limit:
-        at = int(((numbers < 0) | (numbers >= limit)).argmax())
-        raise ValueError(
-            f"{batch.locate(row_of_item(lengths, at))}: the field {field!r} holds {numbers[at]}: "
-            f"use whole numbers that are below {limit:,} and not negative"
-        )
-    return numbers, lengths
-
-
-def _mask(batch: DocumentBatch, field: str, lengths: NDArray[Any]) -> bytes:
-    """A byte for each token, or nothing if no row has a mask."""
-    import numpy as np
-
-    values, own = _numbers(batch, field, 2)
-    for row in np.flatnonzero((own > 0) & (own != lengths)).tolist():
-        raise ValueError(f"{batch.locate(row)}: {field!r} has {own[row]} values for {lengths[row]} tokens")
-    mask = np.ones(lengths.sum() if len(values) else 0, np.uint8)
-    if len(values):
-        mask[np.repeat(own > 0, lengths)] = values
-    return mask.tobytes()

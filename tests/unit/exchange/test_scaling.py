@@ -8,7 +8,17 @@ import numpy as np
 import pytest
 
 from curator_exec import Pipeline, storage
-from curator_exec_stages import DocumentBatch, ExactDedup, FuzzyDedup, LimitPerKey, Reshard, Shuffle
+from curator_exec_stages import (
+    DocumentBatch,
+    ExactDedup,
+    FuzzyDedup,
+    GroupBy,
+    LimitPerKey,
+    Mix,
+    Reshard,
+    ScoreFilter,
+    Shuffle,
+)
 from curator_exec_stages._base.exchange import rounds, runs, sorting
 from curator_exec_stages._base.exchange.runs import Table
 from curator_exec_stages._base.exchange.stage import Advance, Start
@@ -20,6 +30,9 @@ STAGES = {
     "limit": lambda **options: LimitPerKey("text", 1, **options),
     "shuffle": lambda **options: Shuffle(**options),
     "reshard": lambda **options: Reshard(15, **options),
+    "group": lambda **options: GroupBy("text", lambda rows: rows[0], **options),
+    "top": lambda **options: ScoreFilter("score", top=1, **options),
+    "mix": lambda **options: Mix({1: 1}, by="score", **options),
 }
 
 
@@ -32,7 +45,8 @@ def corpus(batches, rows=20, hot=0.0):
             "hot" if rng.random() < hot else rng.choice(texts) if texts and rng.random() < 1 / 3 else new
         )
     return [
-        DocumentBatch({"text": text} for text in texts[at : at + rows]) for at in range(0, len(texts), rows)
+        DocumentBatch({"text": text, "score": 1} for text in texts[at : at + rows])
+        for at in range(0, len(texts), rows)
     ]
 
 
@@ -45,7 +59,7 @@ def check_rows(kind, inputs, outputs):
     if kind == "shuffle":
         assert sorted(got) == sorted(given)
     else:
-        assert got == (given if kind == "reshard" else list(dict.fromkeys(given)))
+        assert got == (given if kind in ("reshard", "top", "mix") else list(dict.fromkeys(given)))
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -84,7 +98,7 @@ def test_a_share_of_any_size_is_read_in_order_and_in_bounded_pieces(tmp_path, sh
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", STAGES)
+@pytest.mark.parametrize("kind", ["exact", "fuzzy", "limit", "shuffle", "reshard", "mix"])
 def test_requests_grow_no_faster_than_n_log_n(kind, shrink, monkeypatch):
     """A job takes about four batches, and a merge eight files. Reads of every file by every job would fail."""
     shrink({"fuzzy": 12_000, "shuffle": 3000}.get(kind, 4000), fan_bits=3)
@@ -119,7 +133,7 @@ def test_a_key_with_half_of_all_rows_is_read_in_pieces(kind, shrink, monkeypatch
     assert limit / 2 < max(held) < 2 * limit
 
 
-@pytest.mark.parametrize("kind", ["exact", "fuzzy", "limit", "shuffle"])
+@pytest.mark.parametrize("kind", ["exact", "fuzzy", "limit", "shuffle", "group", "top", "mix"])
 def test_what_the_driver_handles_does_not_grow_with_the_rows(kind, shrink, monkeypatch, tmp_path):
     handled = []
     for barrier in (Start, Advance):

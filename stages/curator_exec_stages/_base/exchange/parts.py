@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -58,6 +59,19 @@ def grouped(parts: Iterable[P]) -> Iterator[tuple[P, ...]]:
         weight += part.weight
     if group:
         yield tuple(group)
+
+
+def first_rows(parts: Sequence[P]) -> Iterator[tuple[P, int]]:
+    """Each part, with the position of its first row among all rows."""
+    return zip(parts, itertools.accumulate((part.size for part in parts), initial=0), strict=False)
+
+
+def groups_with_first_rows(parts: Iterable[P]) -> Iterator[tuple[tuple[P, ...], int]]:
+    """The same for the groups that `grouped` makes."""
+    first_row = 0
+    for group in grouped(parts):
+        yield group, first_row
+        first_row += sum(part.size for part in group)
 
 
 def require_fields(parts: Iterable[Part], names: Sequence[str]) -> None:

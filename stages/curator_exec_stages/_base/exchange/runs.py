@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 
 from curator_exec import persistence
 from curator_exec_stages._base.exchange import rounds, rows
+from curator_exec_stages._base.exchange.parts import Part, first_rows
 from curator_exec_stages._base.exchange.rounds import Program, job
 from curator_exec_stages._base.exchange.store import Extent, Store, size_of
 from curator_exec_stages._documents.batch import DocumentBatch
@@ -133,6 +134,11 @@ def random_keys(first_row: int, count: int, seed: bytes) -> Keys:
 def bits_to_split(size: int, limit: int | None = None) -> int:
     """How often `size` must be halved to be within `limit`, which by default is a job's."""
     return max((size - 1) // (limit or rounds.JOB_BYTES), 0).bit_length()
+
+
+def numbered_runs(parts: Sequence[Part]) -> list[Run]:
+    """The runs with the keys of `parts`. When they are read, "row" is a position among all rows."""
+    return [Run(name, first_row) for part, first_row in first_rows(parts) for name in part.keys]
 
 
 def total_size(runs: Iterable[Run]) -> int:

@@ -86,9 +86,20 @@ class GlobalStage(CompositeStage):
         """The fields that it reads."""
         return ()
 
+    def _outputs(self) -> Sequence[str] | None:
+        """The fields that it adds, or None if they cannot be known beforehand."""
+        return ()
+
     @abc.abstractmethod
     def _params(self) -> Mapping[str, Any]:
         """The arguments that decide its results."""
+
+    def _emit_params(self) -> Mapping[str, Any]:
+        """The arguments that only `_emit` depends on. After a change to them, the rounds need not be run again."""
+        return {}
+
+    def _before_run(self, run: RunInfo) -> None:
+        """On the driver. What it stores on the stage reaches `_index`."""
 
     @abc.abstractmethod
     def _index(self, store: Store, batch: DocumentBatch) -> Part:
@@ -124,7 +135,7 @@ class Step:
         where = self._work_dir
         return {**self._stage._params(), "work_dir": where and masked(where)}
 
-    def outputs(self) -> Sequence[str]:
+    def outputs(self) -> Sequence[str] | None:
         return ()
 
     def before_run(self, run: RunInfo) -> None:
@@ -179,6 +190,7 @@ class SetAside(OnWorkers, ProcessingStage[DocumentBatch, Part]):
     def before_run(self, run: RunInfo) -> None:
         super().before_run(run)
         self._folder.prepare(run, self._work_dir, self._cleanup)
+        self._stage._before_run(run)
 
     def process(self, task: DocumentBatch) -> Part:
         checked_batch(task)
@@ -229,6 +241,12 @@ class Emit(OnWorkers, ProcessingStage[Any, DocumentBatch]):
     """Reads rows back for the stages that follow, and fuses with them."""
 
     suffix = ""
+
+    def params(self) -> Mapping[str, Any]:
+        return {**super().params(), **self._stage._emit_params()}
+
+    def outputs(self) -> Sequence[str] | None:
+        return self._stage._outputs()
 
     def process(self, task: Any) -> DocumentBatch | Iterator[DocumentBatch] | None:
         return self._stage._emit(self._folder.store, task)
