@@ -26,14 +26,14 @@ from curator_exec_stages._base.exchange.stage import Advance
 YAML = """
 name: recipe
 stages:
-  - JsonlReader: {path: a.jsonl}
-  - Join: {other: b.jsonl, on: site, how: inner}
-  - ScoreFilter: {field: score, top: 0.9}
-  - LimitPerKey: {field: site, n: 8, best: score}
-  - GroupBy: {field: prompt, fn: "builtins:iter"}
-  - Mix: {shares: {0: 0.7, 1: 0.3}, total: 300, size_field: tokens, max_epochs: 2}
-  - Shuffle: {}
-  - Pack: {length: 8, method: best_fit}
+  - {type: JsonlReader, path: a.jsonl}
+  - {type: Join, other: b.jsonl, on: site, how: inner}
+  - {type: ScoreFilter, field: score, top: 0.9}
+  - {type: LimitPerKey, field: site, n: 8, best: score}
+  - {type: GroupBy, field: prompt, fn: "builtins:iter"}
+  - {type: Mix, shares: {0: 0.7, 1: 0.3}, total: 300, size_field: tokens, max_epochs: 2}
+  - {type: Shuffle}
+  - {type: Pack, length: 8, method: best_fit}
 """
 
 
