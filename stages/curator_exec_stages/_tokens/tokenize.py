@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from curator_exec import PathUse, RunInfo, SpecError, WorkerInfo, count
+from curator_exec import PathUse, RunInfo, SpecError, WorkerInfo, claim_output, count
 from curator_exec.toolkit import checks
 from curator_exec_stages._base.fields import FIELD
 from curator_exec_stages._base.model_folder import ModelFolder
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 _Encoded = tuple[list[bool], Any, list["NDArray[Any]"]]
 _FILE = "tokenizer.json"
 _TEMPLATE_FILE = "chat_template.jinja"
+_ENDINGS = {True: "ids with end tokens", False: "ids without end tokens"}
 _CHAT_OPTIONS = ("messages_field", "mask_field", "tools_field", "chat_template", "template_variables")
 
 
@@ -187,11 +189,26 @@ class Tokenize(TextStage):
 
     def before_run(self, run: RunInfo) -> None:
         mask_field = self.mask_field if self.messages_field else None
-        vocabulary = vocabularies.Vocabulary(self._size, mask_field, self._end_documents)
+        vocabulary = vocabularies.Vocabulary(
+            self._size, mask_field, functools.partial(self._end_documents, run)
+        )
         vocabularies.announce(run, self.output_field, vocabulary)
 
-    def _end_documents(self) -> None:
+    def after_run(self, run: RunInfo) -> None:
+        super().after_run(run)
+        self._refuse_other_endings(run)
+
+    def _refuse_other_endings(self, run: RunInfo) -> None:
+        """A checkpoint keeps this stage's work when only a later writer changes, but that writer decides the ids."""
+        if f"\0{_ENDINGS[not self._ends_documents]}" in run.claimed:
+            raise self._refusal(
+                f"the checkpoint holds {_ENDINGS[not self._ends_documents]}, as a TokenWriter has been added or "
+                'removed since. Give an eos_token, or False, and pass on_change="redo"'
+            )
+
+    def _end_documents(self, run: RunInfo) -> None:
         self._ends_documents = self._end_id is not None
+        self._refuse_other_endings(run)
         if self._ends_documents or self.eos_token is False or self.messages_field:
             return
         if candidates := special.special_tokens(jsontext.decode(self._definition.encode())):
@@ -229,6 +246,8 @@ class Tokenize(TextStage):
             ids = np.insert(ids, ends[lacks], self._end_id or 0)
             masks = [np.insert(mask, ends[lacks], 0) for mask in masks]
             lengths += lacks
+        if self.eos_token is None:
+            claim_output("", _ENDINGS[self._ends_documents])
         count("tokens", len(ids))
         for field, items in zip(self.outputs(), (ids, *masks), strict=True):
             task = task.with_column(field, list_array(items, lengths, present))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from curator_exec import RunInfo, count, count_dropped
 from curator_exec.toolkit import checks
@@ -16,9 +16,6 @@ from curator_exec_stages._base.writing import DocumentWriter
 from curator_exec_stages._documents import DocumentBatch
 from curator_exec_stages._documents.paths import parse_path
 from curator_exec_stages._tokens import vocabularies
-
-if TYPE_CHECKING:
-    pass
 
 # The layout is that of megatron/core/datasets/indexed_dataset.py, and so is the bound for 16 bits.
 _HEADER = struct.Struct("<9sQBQQ")

@@ -11,6 +11,7 @@ from curator_exec_stages import (
     JsonlReader,
     ParquetReader,
     ParquetWriter,
+    Shuffle,
     Tokenize,
     TokenWriter,
 )
@@ -172,6 +173,25 @@ def test_texts_get_their_end_token_before_the_stages_between_only_if_a_writer_fo
     run(tokenize, joined, TokenWriter("out"), rows=rows)
     assert documents("out/a")[1] == [[2, 1, 3, 1]]
     assert run(tokenize, joined, rows=rows).outputs[0].column("tokens") == [[2, 3]]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_checkpoint_does_not_pass_ids_to_a_writer_that_needs_other_endings(order):
+    Path("a.jsonl").write_text('{"text": "w2"}\n')
+    folder, (first, second) = (
+        with_special_tokens(config={"eos_token_id": 1}),
+        [ParquetWriter("p"), TokenWriter("t")][::order],
+    )
+
+    def shuffled(writer, **options):
+        tokenize = Tokenize(f"{folder}/tokenizer.json", **options)
+        run(JsonlReader("a.jsonl"), tokenize, Shuffle(), writer, checkpoint_dir="ck", on_change="redo")
+
+    shuffled(first)
+    with pytest.raises(CuratorError, match="end tokens, as a TokenWriter has been added or removed"):
+        shuffled(second)
+    shuffled(TokenWriter("t"), eos_token="</s>")
+    assert documents("t/part-00000")[1] == [[2, 1]]
 
 
 def test_mistakes_are_named():
