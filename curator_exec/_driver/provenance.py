@@ -10,9 +10,12 @@ from curator_exec._driver.hooks import blamed_on
 from curator_exec._driver.inputs import Inputs
 from curator_exec._driver.options import RunOptions
 from curator_exec._identity.sources import SourceKeys
+from curator_exec._identity.state import state_of
+from curator_exec._identity.walk import Walk
 from curator_exec._planning.paths import OwnedPaths
 from curator_exec._spec.spec import BarrierSpec, PipelineSpec, StageSpec
 from curator_exec._util.identity import UnstableError, describe, digest
+from curator_exec._util.secrets import is_secret_name
 
 _MOST_INPUTS = 100_000
 
@@ -31,18 +34,26 @@ def sources_of(
     if not paths.has_folder:
         return {}
     if inputs is None:
-        return paths.input_files() if paths.inputs() else {_name_of(spec.stages[0]): ""}
+        return paths.input_files() if paths.inputs() else dict.fromkeys(_values_of(spec.stages[0]), "")
     tasks = given if isinstance(given, Sequence) and len(given) <= _MOST_INPUTS else [inputs.first()]
     key = options.key or _name_or_itself
     version = SourceKeys(options.key) if options.checkpoint_dir is not None else lambda _: ""
     return {f"input #{_digest(key(task))}": _tried(version, task) for task in tasks}
 
 
-def _name_of(source: StageSpec | BarrierSpec) -> str:
-    """A source stage stays the same source when its code is edited, but not when it is given other values."""
-    with blamed_on(source.name, "process"):
-        values = getattr(source.stage, "_data_sample", source.stage.params)()
-    return f"{source.name} #{_digest(values)}"
+def _values_of(source: StageSpec | BarrierSpec) -> list[str]:
+    """A source stage stays the same source when its code is edited, but not when a value that it uses changes."""
+    if sample := getattr(source.stage, "_data_sample", None):
+        with blamed_on(source.name, "process"):
+            return [f"{source.name} #{_digest(sample())}"]
+    walk = Walk()
+    values = {name: walk.argument(name, held.value) for name, held in state_of(source.stage).items()}
+    walk.argument("its class", type(source.stage))
+    values |= {label: "".join(texts) for label, texts in walk.code.items() if " in " in label}  # Captured.
+    named = (
+        f"{name} #{_digest(text)}" for name, text in values.items() if not is_secret_name(name.split()[0])
+    )
+    return [source.name, *named]
 
 
 def _name_or_itself(task: object) -> object:

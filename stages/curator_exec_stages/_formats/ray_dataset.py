@@ -6,11 +6,12 @@ for the CPUs that the workers hold. Ray is imported by name: the stages do not d
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import importlib
 import pickle
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -67,15 +68,25 @@ class StoredDataset:
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredDataset, (None, self.blocks)
 
-    def executed(self, *, digests: bool) -> StoredDataset:
-        """The dataset with its blocks, in order. They stay until `release`, or until the result is collected."""
-        ray = importlib.import_module("ray")
+    def sample(self) -> object:
+        """What tells it from another dataset: the files that it reads, or else its first row."""
+        with self._in_order():
+            return sorted(self._dataset.input_files()) or self._dataset.take(1)
+
+    @contextlib.contextmanager
+    def _in_order(self) -> Iterator[None]:
         options = self._dataset.context.execution_options
         was_ordered, options.preserve_order = options.preserve_order, True
         try:
-            bundles = list(self._dataset.materialize().iter_internal_ref_bundles())
+            yield
         finally:
             options.preserve_order = was_ordered
+
+    def executed(self, *, digests: bool) -> StoredDataset:
+        """The dataset with its blocks, in order. They stay until `release`, or until the result is collected."""
+        ray = importlib.import_module("ray")
+        with self._in_order():
+            bundles = list(self._dataset.materialize().iter_internal_ref_bundles())
         references = [reference for bundle in bundles for reference in bundle.block_refs]
         sizes = [metadata.num_rows for bundle in bundles for metadata in bundle.metadata]
         found = ray.get(list(map(ray.remote(_digest).remote, references))) if digests else [""] * len(sizes)

@@ -306,11 +306,10 @@ def _encoded(value: Any) -> Any:
 class _ListBlocks(_List):
     def __init__(self, reader: TableReader, name: str) -> None:
         super().__init__(reader, name)
-        self._files = sorted(self._table.input_files())
         self._table = StoredDataset(self._table)
 
     def _data_sample(self) -> object:
-        return self._files
+        return self._table.sample()
 
     def before_run(self, run: RunInfo) -> None:
         self._table = self._table.executed(digests=run.checkpointed)

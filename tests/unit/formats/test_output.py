@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from curator_exec import CuratorError, Pipeline, SpecError, StageError, stage
+from curator_exec import CuratorError, Pipeline, ProcessingStage, SpecError, StageError, stage
 from curator_exec.toolkit import untracked
 from curator_exec_stages import (
     DocumentBatch,
@@ -313,17 +313,29 @@ def test_a_moved_folder_loses_no_rows(run, put, ids):
     assert ids("moved") == [1, 2]
 
 
+class Month(ProcessingStage):
+    def __init__(self, number):
+        self._number = number
+
+    def process(self, task):
+        return DocumentBatch(docs(self._number))
+
+
 def month(put, kind, number):
     """The stages and the inputs of a run whose only row is `number`."""
     if kind == "files":
         return [JsonlReader(put(f"{number}/a.jsonl", docs(number)))], None
     if kind == "table":
         return [TableReader(pa.Table.from_pylist(docs(number)))], None
+    if kind == "closure":
+        return [stage(lambda _: DocumentBatch(docs(number)))], None
+    if kind == "class":
+        return [Month(number)], None
     batches = [DocumentBatch(docs(number))]
     return [], batches if kind == "list" else iter(batches)
 
 
-@pytest.mark.parametrize("kind", ["files", "table", "list", "iterator"])
+@pytest.mark.parametrize("kind", ["files", "table", "closure", "class", "list", "iterator"])
 def test_a_run_replaces_only_what_its_pipeline_made_of_the_same_sources(put, ids, kind):
     def run(number, *middle, name="clean", **mode):
         first, inputs = month(put, kind, number)
@@ -342,6 +354,21 @@ def test_a_run_replaces_only_what_its_pipeline_made_of_the_same_sources(put, ids
     assert ids() == [2, 10]
     run(3, name="other", mode="overwrite")
     assert ids() == [3]
+
+
+def test_a_source_stage_may_be_edited_and_get_another_key(run, ids):
+    def first(_):
+        return api_key and DocumentBatch(docs(1))
+
+    def edited(_):
+        return api_key and DocumentBatch(docs(2))
+
+    edited.__qualname__ = first.__qualname__
+    api_key = "one"
+    run(stage(first, name="load"), JsonlWriter("out"))
+    api_key = "two"
+    run(stage(edited, name="load"), JsonlWriter("out"))
+    assert ids() == [2]
 
 
 def test_a_project_that_was_moved_has_the_same_sources(run, put, ids):
