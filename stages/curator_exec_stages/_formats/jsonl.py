@@ -58,7 +58,6 @@ class JsonlReader(DocumentReader):
     # Large corpora use .json.gz for JSON Lines, whereas a plain .json beside the data is usually about it.
     _extensions = _LINES + compression.with_compressed(".json")[1:]
     _fallback_extensions = (".json",)
-    _preload = (__name__,)
 
     def __init__(
         self,
