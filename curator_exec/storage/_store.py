@@ -141,7 +141,10 @@ class InStore(Location):
             remote = None if is_whole else system.open(self.path, "rb", cache_type="none")
             details = getattr(remote, "details", {})
             if remote is None or _is_encoded(details):
-                remote, is_whole = io.BytesIO(system.cat_file(self.path)), True
+                data = system.cat_file(self.path)
+                if (expect and expect.is_encoded) or _is_encoded(details):
+                    data = _as_named(data, self.name)
+                remote, is_whole = io.BytesIO(data), True
         with remote:
             if expect and not expect.is_encoded:
                 version = _version(details, _CONTENT_KEYS).strip('"')
@@ -250,6 +253,14 @@ def _entry(path: str, info: Mapping[str, Any]) -> Entry:
 
 def _version(info: Mapping[str, Any], keys: tuple[str, ...]) -> str:
     return next((str(info[key]) for key in keys if info.get(key) is not None), "")
+
+
+def _as_named(data: bytes, name: str) -> bytes:
+    """A `.gz` file that is marked as gzip-encoded arrives unpacked, although its readers expect gzip."""
+    import gzip
+
+    is_unpacked = name.lower().endswith((".gz", ".tgz")) and not data.startswith(b"\x1f\x8b")
+    return gzip.compress(data, compresslevel=0, mtime=0) if is_unpacked else data
 
 
 def _is_encoded(info: Mapping[str, Any]) -> bool:

@@ -137,6 +137,9 @@ def test_a_gzip_encoded_object_is_read_whole(lake):
     assert file.info().is_encoded
     with file.open(expect=file.info(), read_ahead=100) as opened:
         assert opened.read() == b"ferry " * 1000
+    (file := lake / "encoded.txt.gz").write(gzip.compress(b"ferry"))
+    with file.open(expect=file.info()) as opened:
+        assert gzip.decompress(opened.read()) == b"ferry"
 
 
 def test_private_files_and_folders_and_kept_modes(tmp_path):
