@@ -8,7 +8,7 @@ from curator_exec._identity.untracked import untracked
 from curator_exec._util import checks
 from curator_exec._util.functions import is_async
 from curator_exec._util.identity import describe, digest
-from curator_exec._util.machine import DEVICE_VARIABLES, gpu_ids, gpu_memory_gb, usable_cpus
+from curator_exec._util.machine import DEVICE_VARIABLES, gpu_ids, gpu_memory_gb, thread_variables, usable_cpus
 from curator_exec._util.processes import die_with_parent, exit_cause
 from curator_exec._util.row_calls import FatalError, RetryLaterError, RowCalls
 from curator_exec._util.scratch import scratch_folder
@@ -37,6 +37,7 @@ __all__ = [
     "report_failure",
     "run_outputs",
     "scratch_folder",
+    "thread_variables",
     "untracked",
     "usable_cpus",
 ]

@@ -11,9 +11,9 @@ from typing import Any, Self
 import ray
 from ray.cluster_utils import Cluster
 
-from curator_exec.backend import GPU_MEMORY_LABEL
+from curator_exec.backend import Node
 from curator_exec_backends._ray.environment import borrowed_environment
-from curator_exec_backends._ray.loopback import forget_token, private_start, without_log_monitor
+from curator_exec_backends._ray.internals import forget_token, private_start, without_log_monitor
 
 __all__ = ["SimulatedCluster"]
 
@@ -48,7 +48,7 @@ class SimulatedCluster:
         with cls(metrics=metrics) as cluster:
             cores = {"neuron_cores": 2}
             cluster.add_node(
-                "large", cpus=4, gpus=2, custom=cores, labels={"zone": "a", GPU_MEMORY_LABEL: "80"}
+                "large", cpus=4, gpus=2, custom=cores, labels={"zone": "a", Node.GPU_MEMORY_LABEL: "80"}
             )
             cluster.add_node("small", cpus=2, custom=cores, labels={"zone": "b"})
             yield cluster

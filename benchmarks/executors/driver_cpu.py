@@ -22,7 +22,7 @@ ENGINES = ["ray_data", "ray_actor_pool", "xenna"]
 
 
 def our_cpu_s():
-    ours = [thread for thread in threading.enumerate() if thread.name == "curator-exec-connection"]
+    ours = [thread for thread in threading.enumerate() if thread.name == "curator-exec-hub"]
     return time.thread_time() + sum(time.clock_gettime(time.pthread_getcpuclockid(t.ident)) for t in ours)
 
 

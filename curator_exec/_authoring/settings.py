@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
-import types
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
@@ -14,15 +11,10 @@ import attrs
 from curator_exec._model import rules
 from curator_exec._model.errors import SpecError, suggest
 from curator_exec._model.settings import Placement, Settings
-from curator_exec._util.installation import OUR_PACKAGES
 from curator_exec._util.row_calls import RowCalls
 
 CHANGES = "_curator_changes"
 ASYNC_CONCURRENCY = 32
-_LATER_FIELDS = (
-    "concurrency",
-    "rate_limit",
-)  # Stages from release 0.1.0 may use these names for their own ends.
 _ENGINE_SPECS = ("ray_stage_spec", "xenna_stage_spec")
 _REPLACEMENTS = {
     "num_workers": "def num_workers(self), or with_(num_workers=...)",
@@ -57,40 +49,6 @@ class Constant:
         return self.value
 
 
-class Unset:
-    """A default of None that a dataclass does not inherit, so that its own field of that name stays required."""
-
-    def __get__(self, stage: object, owner: type) -> None:
-        if stage is None:
-            raise AttributeError
-
-
-def setting_names(stage: Any) -> frozenset[str]:
-    """The attributes of `stage` that are settings. A plain stage that reads its `concurrency` or `rate_limit` owns it."""
-    unchanged = [field for field in _LATER_FIELDS if field not in getattr(stage, CHANGES, {})]
-    given = {field for field in unchanged if getattr(stage, field, None) is not None}
-    if not given or isinstance(stage, RowCalls) or getattr(stage, "_is_async", bool)():
-        return frozenset(rules.FIELDS)
-    return frozenset(rules.FIELDS) - given.intersection(_attributes_read(type(stage)))
-
-
-def _attributes_read(cls: type) -> Iterator[str]:
-    import dis
-
-    def read_in(code: types.CodeType) -> Iterator[str]:
-        for step in dis.get_instructions(code):
-            if isinstance(step.argval, types.CodeType):
-                yield from read_in(step.argval)
-            elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-                yield step.argval
-
-    for base in (base for base in cls.__mro__ if base.__module__.partition(".")[0] not in OUR_PACKAGES):
-        for name, member in vars(base).items():
-            if not name.startswith("__") or name == "__init__" or name.endswith("post_init__"):
-                with contextlib.suppress(AttributeError):  # Most members have no code.
-                    yield from read_in(inspect.unwrap(getattr(member, "fget", member)).__code__)
-
-
 def method_only(field: str, value: object) -> str:
     """The message for a number assigned to a sizing method."""
     return (
@@ -115,13 +73,6 @@ def refuse(stage: Any, problems: list[str]) -> None:
 def read_settings(stage: Any) -> Settings:
     """The checked settings of a processing stage."""
     values, problems = _values(stage)
-    for field in sorted(values.keys() - setting_names(stage)):
-        values[field] = None
-        warnings.warn(
-            f"stage {values['name'] or default_name(stage)!r} reads its own {field}, so that is not taken as the "
-            f"setting. Rename it, or give the setting with .with_({field}=...)",
-            stacklevel=1,
-        )
     refuse(stage, [*problems, *rules.problems_in(values), *_engine_spec_problems(stage)])
     resources, timeout, calls = values["resources"], values["timeout_s"], values["max_calls"]
     return Settings(

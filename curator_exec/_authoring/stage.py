@@ -6,7 +6,7 @@ import abc
 import copy
 import dataclasses
 from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, Literal, Self, SupportsIndex, TypeAlias, TypeVar, cast
+from typing import Any, Generic, Literal, Self, SupportsIndex, TypeAlias, TypeVar
 
 import attrs
 
@@ -54,8 +54,7 @@ class Stage(metaclass=_CheckedOnConstruction):
             names = [field.name for field in attrs.fields(cls) if field.init]
         elif dataclasses.is_dataclass(self):
             names = [field.name for field in dataclasses.fields(self) if field.init]
-        excluded = settings.setting_names(self)
-        return {n: getattr(self, n) for n in names if not n.startswith("_") and n not in excluded}
+        return {n: getattr(self, n) for n in names if not n.startswith("_") and n not in rules.FIELDS}
 
     def for_preview(self, preview: PreviewInfo) -> Stage | None:
         """What `Pipeline.preview` runs in this stage's place: by default, the stage itself.
@@ -131,8 +130,8 @@ class ProcessingStage(RunnableStage, Generic[In, Out]):
     max_workers: int | None = None
     initial_workers: int | None = None
     max_calls: int | None = None
-    concurrency: int | None = cast(None, settings.Unset())
-    rate_limit: float | None = cast(None, settings.Unset())
+    concurrency: int | None = None
+    rate_limit: float | None = None
     retries: int = 0
     retry_backoff_s: float = 0.1
     on_error: Literal["raise", "skip"] = "raise"

@@ -9,13 +9,12 @@ from curator_exec._driver.stats import StatsCollector
 from curator_exec._model.errors import StageError
 from curator_exec._planning.engine import Notice
 from curator_exec._spec.spec import PipelineSpec
-from curator_exec._worker.bundle import WorkerEvent
+from curator_exec._worker.events import WorkerEvent
 from curator_exec._worker.ids import format_id
 from curator_exec._worker.messages import ErrorInfo
 
-_SPARE_SETUPS = (
-    2  # A step is given up when this many more set-ups fail in a row on a node than it has workers there.
-)
+# A step is given up when this many more set-ups fail in a row on a node than it has workers there.
+_SPARE_SETUPS = 2
 
 
 def error_of(fault: ErrorInfo, preface: str = "") -> StageError:
@@ -53,15 +52,17 @@ class FailurePolicy:
     def worker_changed(self, event: WorkerEvent) -> None:
         """Record the event. Raises for a failed hook, unless it was a set-up that another worker may yet get through."""
         self._stats.worker(event)
-        where, fault = (event.step, event.node_id), event.reply and event.reply.fault
+        where, fault, is_fatal = (event.step, event.node_id), event.fault, event.fatal
         if event.kind == "ready":
             del self._failed_setups[where]
-        elif event.kind == "died" and event.cause and not self._stats.was_ready(event.worker_id):
-            name = self._steps[event.step].name
-            fault = ErrorInfo(stage=name, task_id=None, error=f"the worker died in setup: {event.cause}")
+        elif event.crash and not fault and (event.crash.hook or not self._stats.was_ready(event.worker_id)):
+            hook, name = event.crash.hook or "setup", self._steps[event.step].name
+            fault = ErrorInfo(
+                stage=name, task_id=None, error=f"the worker died in {hook}: {event.crash.cause}"
+            )
+            is_fatal = hook == "teardown"  # What the stage had yet to save is lost.
         if fault:
             self._failed_setups[where] += 1
-            allowed = max(self._stats.alive(*where), 1) + _SPARE_SETUPS
-            if (event.reply and event.reply.fatal) or self._failed_setups[where] > allowed:
+            if is_fatal or self._failed_setups[where] > max(self._stats.alive(*where), 1) + _SPARE_SETUPS:
                 raise error_of(fault)
             self._stats.notice(Notice(f"{error_of(fault).summary}; trying again on a new worker"))

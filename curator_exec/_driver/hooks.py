@@ -19,9 +19,9 @@ from curator_exec._model import routes
 from curator_exec._model.errors import CuratorError, SpecError
 from curator_exec._planning.paths import naming_outputs
 from curator_exec._spec.spec import BarrierSpec, PipelineSpec
-from curator_exec._worker.attempts import error_info
-from curator_exec._worker.calls import add_reports, rows_in
+from curator_exec._worker.attempts import add_reports
 from curator_exec._worker.codec import dumps
+from curator_exec._worker.faults import error_info, rows_in
 from curator_exec._worker.messages import Assignment, StageCounters
 from curator_exec._worker.shipping import LocalCode
 

@@ -175,9 +175,7 @@ class InputReader:
         """A bundle of up to `most` inputs, if there are any just now."""
         if (inputs := self._inputs) is None:
             self.exhausted = True
-            return Bundle(
-                ids=[()], payload=Payload([encode(None)]), nbytes=1, finished=self._sources.finished_keys()
-            )
+            return Bundle(ids=[()], payload=Payload([encode(None)]), nbytes=1)
         items, identities = inputs.take(most)
         positions: Sequence[int] = range(self._position, self._position + len(items))
         self._position, self.exhausted = self._position + len(items), inputs.exhausted

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from curator_exec._authoring.context import TaskId
 from curator_exec._model.errors import BackendError
+from curator_exec._model.routes import Source, source_of
 from curator_exec._worker.ids import Ids, describe_ids
 
 _Key = int | TaskId  # An input is known by its position alone, which is much cheaper to hash.
@@ -19,10 +20,10 @@ class Ledger:
         on_finished: Gets the sources whose last task has ended. Without it, sources are not followed.
     """
 
-    def __init__(self, steps: int, on_finished: Callable[[list[int]], None] | None) -> None:
+    def __init__(self, steps: int, on_finished: Callable[[list[Source]], None] | None) -> None:
         self._live: list[set[_Key]] = [set() for _ in range(steps + 1)]
         self._on_finished = on_finished
-        self._by_source: Counter[int] = Counter()
+        self._by_source: Counter[Source] = Counter()
 
     @property
     def settled(self) -> bool:
@@ -34,14 +35,14 @@ class Ledger:
         return len(self._live[position])
 
     def holds(self, position: int, ids: Sequence[TaskId]) -> bool:
-        """False for news of these tasks that has come before, or that has overtaken the news of their birth."""
+        """False for a duplicate event, or for one that arrived before its parent's."""
         return self._live[position].issuperset(_keys(ids))
 
     def open(self, position: int, ids: Sequence[TaskId]) -> None:
         """Enter tasks that have come into being."""
         self._live[position].update(_keys(ids))
         if self._on_finished:
-            self._by_source.update(task_id[0] for task_id in ids if task_id)
+            self._by_source.update(_sources(ids))
 
     def move(
         self, position: int, ids: Sequence[TaskId], produced: Sequence[tuple[int, Sequence[TaskId]]]
@@ -51,7 +52,7 @@ class Ledger:
         for at, made in produced:
             self.open(at, made)
         if self._on_finished:
-            ended = Counter(task_id[0] for task_id in ids if task_id)
+            ended = Counter(_sources(ids))
             self._by_source.subtract(ended)
             finished = [source for source in ended if not self._by_source[source]]
             for source in finished:
@@ -63,6 +64,10 @@ class Ledger:
         if not self.settled:
             ids = {key if isinstance(key, tuple) else (key,) for live in self._live for key in live}
             raise BackendError(f"the run ended without accounting for {describe_ids(ids)}")
+
+
+def _sources(ids: Sequence[TaskId]) -> Iterable[Source]:
+    return (source for source in map(source_of, ids) if source is not None)
 
 
 def _keys(ids: Sequence[TaskId]) -> Iterable[_Key]:

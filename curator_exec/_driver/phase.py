@@ -21,18 +21,16 @@ from curator_exec._planning.engine import (
     Drained,
     Engine,
     Handover,
-    Logged,
     Notice,
     PhaseEvent,
-    PhaseOptions,
+    PhasePlan,
     Processed,
     QueueingPhaseRun,
     StepLoad,
 )
-from curator_exec._planning.plan import Plan
-from curator_exec._worker.bundle import Bundle, WorkerEvent
+from curator_exec._worker.bundle import Bundle
 from curator_exec._worker.codec import Encoded
-from curator_exec._worker.step_runner import StepRunner
+from curator_exec._worker.events import WorkerEvent
 
 Outputs = tuple[Sequence[TaskId], Sequence[Encoded]]
 _POLL_S = 0.05
@@ -50,7 +48,6 @@ class RunContext:
     """What the phases of one run share. `watch` is called before each poll, and may raise."""
 
     engine: Engine
-    plan: Plan
     stats: StatsCollector
     policy: FailurePolicy
     watch: Callable[[], None]
@@ -62,27 +59,22 @@ class Phase:
     def __init__(
         self,
         context: RunContext,
-        options: PhaseOptions,
-        steps: Sequence[StepRunner],
+        plan: PhasePlan,
         reader: InputReader,
         sources: SourceTracker,
     ) -> None:
-        self._context, self._options, self._runners = context, options, steps
+        self._context, self._plan = context, plan
         self._reader, self._sources, self._stats = reader, sources, context.stats
-        self._ledger = Ledger(len(steps), sources.finish if sources.recorded else None)
+        self._ledger = Ledger(len(plan.steps), sources.finish if sources.recorded else None)
         self._early: list[Processed | Bundle] = []
         self._unhandled: Iterator[PhaseEvent] = iter(())
         self._fed_at = time.monotonic()
 
     def run(self) -> Generator[Outputs, None, None]:
         """Yields the last step's outputs. They count as delivered once the generator is resumed."""
-        engine, grace_s = self._context.engine, self._options.grace_s
-        run = engine.start_phase(self._runners, self._context.plan, self._options)
-        self._run = (
-            run
-            if isinstance(run, QueueingPhaseRun)
-            else Feeder(run, self._options.spec.steps, engine.latency_s)
-        )
+        engine, grace_s = self._context.engine, self._plan.grace_s
+        run = engine.start_phase(self._plan)
+        self._run = run if isinstance(run, QueueingPhaseRun) else Feeder(run, self._plan, engine.cluster)
         try:
             yield from self._loop()
         except BaseException as error:
@@ -152,8 +144,6 @@ class Phase:
                 self._context.policy.worker_changed(event)
             case Handover(run=QueueingPhaseRun() as run):
                 self._run = run
-            case Logged():
-                self._stats.relay(event.lines)
             case Notice():
                 self._stats.notice(event)
             case StepLoad():
@@ -194,7 +184,7 @@ class Phase:
 
     def _report(self) -> None:
         is_fed = not self._reader.exhausted
-        for position, step in enumerate(self._options.spec.steps):
+        for position, step in enumerate(self._plan.steps):
             live, following = self._ledger.count(position), None if position else self._reader.following
             left = (None if following is None else live + following) if is_fed else live
             is_fed = is_fed or live > 0

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from curator_exec._planning.engine import Notice, StepLoad
 from curator_exec._reporting.observer import Observer
 from curator_exec._reporting.result import Failure, RunResult, StageStats, StepStatus, WorkerRecord
 from curator_exec._spec.spec import PipelineSpec
-from curator_exec._worker.bundle import WorkerEvent
+from curator_exec._worker.events import WorkerEvent
 from curator_exec._worker.ids import format_id
-from curator_exec._worker.messages import ErrorInfo, Line, StageCounters, add_counts
+from curator_exec._worker.messages import ErrorInfo, StageCounters, add_counts
 
 
 def new_result(spec: PipelineSpec, backend: str, run_id: str) -> RunResult:
@@ -67,11 +67,6 @@ class StatsCollector:
         if aloud:
             self.observer.tell(notice.text)
 
-    def relay(self, lines: Iterable[Line]) -> None:
-        """Forward the workers' log lines to the caller's logger and streams."""
-        for line in lines:
-            self.observer.relay(line)
-
     def count(self, stage: str, counters: StageCounters) -> None:
         """Add to a stage's counts."""
         add_counts(self._result.stages[stage], counters)
@@ -97,7 +92,7 @@ class StatsCollector:
         self._result.sources_skipped = sources
 
     def worker(self, event: WorkerEvent) -> None:
-        """Follow a worker's life. Its events may come more than once, and in any order."""
+        """Follow a worker's life. Its events may come in any order."""
         now, where = self._clock(), (event.step, event.node_id)
         if (record := self._records.get(event.worker_id)) is None:
             record = WorkerRecord(id=event.worker_id, step=event.step, node_id=event.node_id, asked_s=now)
@@ -107,6 +102,9 @@ class StatsCollector:
         record.busy_s += event.seconds
         record.tasks += event.tasks
         is_alive = record.ended_s is None
+        is_replaced = (is_alive and (event.kind == "died" or event.spent)) or (
+            event.kind == "ready" and record.ready_s is not None
+        )
         if event.kind == "ready" and record.ready_s is None:
             record.ready_s = now if record.ended_s is None else record.ended_s
             self._ready[where] += is_alive
@@ -114,22 +112,16 @@ class StatsCollector:
             record.ended_s, record.died = now, event.kind == "died"
             self._alive[where] -= 1
             self._ready[where] -= record.ready_s is not None
-        reply = event.reply
-        replaced = (event.kind == "died" and is_alive) or (
-            event.kind == "worked" and bool(reply and reply.spent)
-        )
         for stage in self._result._steps[event.step].spec.stages:
             stats = self._result.stages[stage.name]
-            stats.restarts += replaced
+            stats.restarts += is_replaced
             if event.kind == "ready":
                 most = stats.workers_per_node.get(event.node_id, 1)
                 stats.workers_per_node[event.node_id] = max(most, self._ready[where])
-            if reply:
-                stats.setup_s += reply.setup_s.get(stage.name, 0)
-                stats.restarts += reply.restarts
-                stats.peak_memory = max(stats.peak_memory, reply.peak_memory)
-        if reply:
-            self.relay(reply.lines)
+            stats.setup_s += event.setup_s.get(stage.name, 0) if event.setup_s else 0
+            stats.peak_memory = max(stats.peak_memory, event.peak_memory)
+        for line in event.lines:
+            self.observer.relay(line)
 
     def load(self, load: StepLoad) -> None:
         """Take in what the engine says about a step."""

@@ -6,7 +6,7 @@ import copy
 import json
 import math
 import os
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 import attrs
@@ -18,6 +18,7 @@ from curator_exec._model.rules import FIELDS
 from curator_exec._model.settings import Autoscale, Fixed, PerNode, Sizing
 from curator_exec._planning.backend import Backend
 from curator_exec._planning.fit import describe, fit_notes, shortfalls, worker_count
+from curator_exec._planning.plan import Plan
 from curator_exec._planning.registry import backend_names, find_backend
 from curator_exec._spec.spec import PipelineSpec, StageSpec, StepSpec
 from curator_exec._util import secrets
@@ -109,14 +110,22 @@ def _translation(backend: Backend, spec: PipelineSpec, cluster: Cluster, declare
         "needs_fit": not backend.single_process,
         "scheduler": plan.scheduler,
         "reason": plan.reason,
-        "steps": [
-            {"name": step.name, "native": planned.native, "notes": list(map(attrs.asdict, planned.notes))}
-            for step, planned in zip(spec.steps, plan.steps, strict=True)
-        ],
+        "steps": list(_planned_steps(plan, plan.applied_to(spec), own or cluster)),
     }
     if own and own != cluster:
         found |= {"own_nodes": describe(own.nodes), "shortfalls": shortfalls(spec, own.at_most)}
     return found
+
+
+def _planned_steps(plan: Plan, spec: PipelineSpec, cluster: Cluster) -> Iterator[dict[str, Any]]:
+    for step, planned in zip(spec.steps, plan.steps, strict=True):
+        native = planned.native
+        if planned.WORKERS_ARE:
+            count = worker_count(step, spec, cluster)
+            native = {
+                planned.WORKERS_ARE: {"min": count.minimum, "initial": count.initial, "max": count.maximum}
+            } | native
+        yield {"name": step.name, "native": native, "notes": list(map(attrs.asdict, planned.notes))}
 
 
 def _step(step: StepSpec, spec: PipelineSpec, cluster: Cluster | None) -> dict[str, Any]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 
@@ -12,7 +13,7 @@ from curator_exec._model.errors import SpecError, suggest
 from curator_exec._model.settings import Resources
 from curator_exec._util import checks, machine
 
-GPU_MEMORY_LABEL = "curator-exec/gpu-memory-gb"
+_GPU_SHARES = 10_000  # Ray's resolution.
 _MOST_NODES = 10_000
 
 
@@ -25,6 +26,8 @@ class Node:
         in_use: What all jobs together hold right now, by resource: "CPU", "GPU", "memory" (in GB) or custom.
         group: The placement group that this bundle belongs to. Only stages that name it run here.
     """
+
+    GPU_MEMORY_LABEL: ClassVar[str] = "curator-exec/gpu-memory-gb"
 
     id: str
     cpus: float = 0
@@ -47,6 +50,15 @@ class Node:
     def resources(self) -> Resources:
         """All that the node has."""
         return Resources(cpus=self.cpus, gpus=self.gpus, memory_gb=self.memory_gb, custom=self.custom)
+
+    def resolve(self, resources: Resources) -> Resources | None:
+        """A request with `gpu_memory_gb` turned into a share of one of the node's GPUs. None if no GPU holds it."""
+        if not resources.gpu_memory_gb:
+            return resources
+        if not self.gpu_memory_gb or resources.gpu_memory_gb > self.gpu_memory_gb:
+            return None
+        share = math.ceil(resources.gpu_memory_gb / self.gpu_memory_gb * _GPU_SHARES - 1e-9)
+        return resources.with_(gpus=max(share, 1) / _GPU_SHARES, gpu_memory_gb=0)
 
 
 @attrs.frozen(kw_only=True)

@@ -119,7 +119,7 @@ class Settings:
 
     @property
     def concurrent(self) -> bool:
-        """Whether calls run in the background of their worker, which then needs a scheduler that polls it."""
+        """Whether calls run on their worker's event loop, so that it can hold several bundles at once."""
         return (
             self.is_async
             or self.concurrency > 1

@@ -10,7 +10,6 @@ if TYPE_CHECKING:  # A backend is found and warmed up before any of these is loa
     from curator_exec._model.cluster import Cluster
     from curator_exec._planning.engine import Engine
     from curator_exec._planning.plan import Plan
-    from curator_exec._planning.session import Session
     from curator_exec._spec.spec import PipelineSpec
 
 
@@ -20,7 +19,7 @@ class Backend(abc.ABC):
     name: ClassVar[str]
 
     single_process: ClassVar[bool] = False
-    """True if each step gets one worker in the caller's process, whatever its sizing and resources."""
+    """True if the workers are objects in the caller's process. They reserve nothing, and print at once."""
 
     def missing(self) -> str | None:
         """What must be installed before this backend can run, if anything. `translate` works without it."""
@@ -31,8 +30,8 @@ class Backend(abc.ABC):
         """The engine's own settings for each step. Pure: it imports no engine and checks nothing."""
 
     @abc.abstractmethod
-    def open(self, spec: PipelineSpec, address: str | None, verbose: bool) -> Session | Engine:
-        """Connect to the cluster at `address`, or find or start one. The core schedules a `Session`."""
+    def open(self, spec: PipelineSpec, address: str | None, verbose: bool) -> Engine:
+        """Connect to the cluster at `address`, or find or start one."""
 
     def warming_up(self) -> contextlib.AbstractContextManager[None]:
         """`Pipeline.run` takes place inside this block. It may start what `open` will need, if that is harmless."""

@@ -6,7 +6,7 @@ import math
 
 import attrs
 
-from curator_exec._worker.worker import WORK_BYTES
+from curator_exec._worker.bundle import MOST_BYTES
 
 MOST_TASKS = 10_000
 MOST_IN_FLIGHT = 3
@@ -74,7 +74,7 @@ class BundleSizer:
         round_s = min(workers * min(self.latency_s, _MOST_DRIVER_S), _LONGEST_WORK_S)
         by_time = max(_SHORTEST_WORK_S, 2 * self.latency_s, round_s) / each_s
         each_bytes = max(recent.output_bytes / recent.tasks, 1)
-        by_bytes = max(_USUAL_BYTES / each_bytes, min(_FEW, WORK_BYTES / each_bytes))
+        by_bytes = max(_USUAL_BYTES / each_bytes, min(_FEW, MOST_BYTES / each_bytes))
         size = int(min(by_time, by_bytes, largest * _RAMP, MOST_TASKS))
         size = max(self.batch, size - size % self.batch)
         work_s = size * each_s

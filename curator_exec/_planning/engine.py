@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 import attrs
 
 from curator_exec._authoring.context import TaskId
 from curator_exec._model.cluster import Cluster
-from curator_exec._planning.plan import Plan
-from curator_exec._spec.spec import PhaseSpec
-from curator_exec._worker.bundle import Account, Bundle, WorkerEvent
-from curator_exec._worker.messages import Assignment, Line
+from curator_exec._planning.plan import StepPlan
+from curator_exec._spec.spec import StepSpec
+from curator_exec._worker.bundle import Account, Bundle
+from curator_exec._worker.events import WorkerEvent
 from curator_exec._worker.step_runner import StepRunner
-
-
-@attrs.frozen
-class Logged:
-    """Lines that stages printed or logged during a long call."""
-
-    lines: Sequence[Line]
 
 
 @attrs.frozen
@@ -80,20 +74,24 @@ class Handover:
     run: PhaseRun
 
 
-PhaseEvent = Bundle | Handover | WorkerEvent | Logged | Lost | Notice | StepLoad | Processed | Drained
+PhaseEvent = Bundle | Handover | WorkerEvent | Lost | Notice | StepLoad | Processed | Drained
 
 
 @attrs.frozen(kw_only=True)
-class PhaseOptions:
-    """What an engine may need to know about a phase, beyond the plan.
+class PhasePlan:
+    """The steps between two barriers. The three sequences have an entry for each.
 
     Attributes:
+        steps: With the settings that their plans give them.
+        runners: Each of a step's workers needs a copy of its runner.
         resumed: A checkpoint may hold all the work, so later steps need no workers until they get a task.
         startup_timeout_s: How long a step may wait for room before `CapacityError`.
         grace_s: How long a worker may take to tear down.
     """
 
-    spec: PhaseSpec
+    steps: Sequence[StepSpec]
+    plans: Sequence[StepPlan]
+    runners: Sequence[StepRunner]
     resumed: bool = False
     startup_timeout_s: float = 300
     grace_s: float = 60
@@ -106,22 +104,30 @@ class PhaseRun(abc.ABC):
     at least once, in any order.
     """
 
+    CONCURRENT_BUNDLES: ClassVar[int] = 8
+    """How many bundles a worker of a concurrent step should be given at once. The driver sizes them to fill its slots."""
+
+    latency_s: float = 0.0
+    """What it costs to move one bundle. The driver sizes bundles to hide that."""
+
+    awaiting_nodes: Sequence[StepSpec] = ()
+    """The steps that cannot start until the cluster has grown. The driver says so, and ends a wait that is too long."""
+
     window: int = 8
     """How many submissions may be under way. It is read anew for each, so it can follow the workers."""
 
     most_tasks: int | None = None
     """The most tasks that one submission may hold, if the engine has a limit."""
 
+    pending_workers: Mapping[int, int] = {}
+    """For the progress display: how many workers are not ready yet, by the step's index in the pipeline."""
+
     @abc.abstractmethod
-    def submit(self, bundle: Bundle) -> bool:
-        """Take a bundle. False means that the engine is full, and the driver offers it again later."""
+    def submit(self, bundle: Bundle) -> None:
+        """Take a bundle."""
 
     def settle(self, origin: int) -> None:  # noqa: B027
         """The driver has all that it needs of the submission with this `origin`."""
-
-    @abc.abstractmethod
-    def end_input(self) -> None:
-        """Nothing more will be submitted."""
 
     @abc.abstractmethod
     def poll(self, timeout_s: float) -> Sequence[PhaseEvent]:
@@ -146,26 +152,21 @@ class QueueingPhaseRun(PhaseRun):
     def flush(self) -> None:
         """The inputs have stalled. Until the next comes, run batches that are not full."""
 
+    @abc.abstractmethod
+    def end_input(self) -> None:
+        """Nothing more will be submitted."""
+
 
 class Engine(abc.ABC):
     """One run on an engine."""
-
-    latency_s: float = 0.0
-    """What it costs to move one bundle. The driver sizes bundles to hide that."""
-
-    echo: Callable[[Line], None]
-    """Set by the driver. It shows a line at once; pass it to a runner in the caller's process."""
 
     @abc.abstractmethod
     def cluster(self) -> Cluster:
         """The nodes as they are now."""
 
-    def prepare(self, plan: Plan, assignments: Sequence[Assignment]) -> None:  # noqa: B027
-        """Called once before the first phase, with an assignment for each step of the pipeline."""
-
     @abc.abstractmethod
-    def start_phase(self, steps: Sequence[StepRunner], plan: Plan, options: PhaseOptions) -> PhaseRun:
-        """Begin a phase. A runner's entry in the plan is `plan.steps[runner.assignment.step]`."""
+    def start_phase(self, phase: PhasePlan) -> PhaseRun:
+        """Begin a phase. The one before it has been closed."""
 
     @abc.abstractmethod
     def close(self) -> None:

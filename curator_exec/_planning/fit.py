@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from curator_exec._model.cluster import GPU_MEMORY_LABEL, Cluster, Node
+from curator_exec._model.cluster import Cluster, Node
 from curator_exec._model.errors import CapacityError
 from curator_exec._model.settings import Autoscale, Fixed, PerNode
 from curator_exec._planning.needs import allows, need_on
@@ -202,7 +202,7 @@ def _why_no_node(step: StepSpec, nodes: Sequence[Node]) -> str:
         if not sizes:
             return (
                 "the memory of the GPUs is unknown and is never guessed: use Resources(gpus=...), "
-                f"or give the nodes the label {GPU_MEMORY_LABEL}"
+                f"or give the nodes the label {Node.GPU_MEMORY_LABEL}"
             )
         if max(sizes) < wanted.gpu_memory_gb:
             return f"the largest GPU has {max(sizes):g} GB: ask for that at most, or for whole GPUs with gpus=..."

@@ -1,4 +1,4 @@
-"""What one worker needs of one node, and the books that say what a node has left."""
+"""What one worker needs of one node, and what a node has left."""
 
 from __future__ import annotations
 
@@ -16,16 +16,6 @@ def amounts_of(resources: Resources) -> dict[str, int]:
     """Resources by name, in units."""
     named = {"CPU": resources.cpus, "GPU": resources.gpus, "memory": resources.memory_gb, **resources.custom}
     return {name: units for name, amount in named.items() if (units := math.floor(amount * UNIT + 1e-6))}
-
-
-def resources_on(resources: Resources, node: Node) -> Resources | None:
-    """The request with `gpu_memory_gb` turned into a share of one of the node's GPUs, if one holds it."""
-    if not resources.gpu_memory_gb:
-        return resources
-    if not node.gpu_memory_gb or resources.gpu_memory_gb > node.gpu_memory_gb:
-        return None
-    share = math.ceil(resources.gpu_memory_gb / node.gpu_memory_gb * UNIT - 1e-9)
-    return resources.with_(gpus=max(share, 1) / UNIT, gpu_memory_gb=0)
 
 
 def label_matches(selector: str, value: str | None) -> bool:
@@ -48,7 +38,7 @@ def allows(settings: Settings, node: Node) -> bool:
 
 def need_on(settings: Settings, node: Node) -> Amounts | None:
     """What one worker takes of `node`, or None if the node is not eligible even when empty."""
-    resources = resources_on(settings.resources, node)
+    resources = node.resolve(settings.resources)
     if resources is None or not allows(settings, node):
         return None
     if not node.cpus and not resources.gpus and not resources.custom and settings.placement.node != node.id:
@@ -69,7 +59,7 @@ class Room:
         self._gpus = [UNIT] * whole + [part] * bool(part)
 
     def copy(self) -> Room:
-        """Separate books with the same figures."""
+        """An independent copy."""
         room = object.__new__(Room)
         room._free, room._gpus = dict(self._free), list(self._gpus)
         return room

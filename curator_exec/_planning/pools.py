@@ -15,17 +15,18 @@ import attrs
 
 from curator_exec._model.cluster import Node
 from curator_exec._model.settings import Autoscale, PerNode, Resources, Settings
-from curator_exec._planning.fit import WorkerCount, ceiling_of, floor_of
+from curator_exec._planning.fit import ceiling_of, floor_of
 from curator_exec._planning.needs import Amounts, Room, amounts_of, need_on
 from curator_exec._planning.placement import Request, per_node_cap, place
 from curator_exec._spec.spec import StepSpec
 
 
 @attrs.frozen(kw_only=True)
-class PoolPlan:
+class PoolLayout:
     """One step's pool.
 
     Attributes:
+        minimum, initial, maximum: How many workers it has.
         nodes: The ids of the nodes that it may use.
         layout: One way to place all its workers beside those of the other pools: how many go to each node.
         per_node: The most workers that one node may get, if there must be a limit.
@@ -33,11 +34,37 @@ class PoolPlan:
             for, and must take turns.
     """
 
-    workers: WorkerCount
+    minimum: int
+    initial: int
+    maximum: int
     nodes: tuple[str, ...]
     layout: Mapping[str, int]
     per_node: int | None = None
     shares_cpus: bool = False
+
+    @staticmethod
+    def for_steps(
+        steps: Sequence[StepSpec], nodes: Sequence[Node] | None, weights: Sequence[float] | None = None
+    ) -> list[PoolLayout] | None:
+        """Pools that all get their workers beside what is `in_use`, whichever start first. None if there are none.
+
+        Steps without a fixed size share the room in proportion to `weights`. Until those have been measured, they
+        share it equally. Without `nodes`, the pools are the smallest that the steps can start with.
+        """
+        if nodes is None:
+            return [_plan(_Pool(s.settings, Counter({"": floor_of(s)}), {}, math.inf), False) for s in steps]
+        return _plan_pools(steps, nodes, weights)
+
+    @staticmethod
+    def lacking(
+        steps: Sequence[StepSpec], nodes: Sequence[Node], counts: Sequence[int] | None = None
+    ) -> dict[StepSpec, int]:
+        """How many of each step's workers find no room on `nodes`: of `counts`, or else of those that it starts with."""
+        wanted = counts or [floor_of(step) for step in steps]
+        requests = [Request(settings=s.settings, floor=0, want=n) for s, n in zip(steps, wanted, strict=True)]
+        layouts = place(requests, nodes, _in_use(nodes)) or [Counter() for _ in steps]
+        missing = (n - layout.total() for n, layout in zip(wanted, layouts, strict=True))
+        return {step: count for step, count in zip(steps, missing, strict=True) if count > 0}
 
 
 @attrs.define
@@ -58,18 +85,13 @@ class _Pool:
         self.needs, self.cap = {key: self.needs[key] for key in self.layout}, max(self.layout.values())
 
 
-def plan_pools(
-    steps: Sequence[StepSpec], nodes: Sequence[Node], weights: Sequence[float] | None = None
-) -> list[PoolPlan] | None:
-    """Pools that all get their workers beside what is `in_use`, whichever start first. None if there are none.
-
-    Steps without a fixed size share the room in proportion to `weights`. Until those have been measured, they
-    share it equally.
-    """
+def _plan_pools(
+    steps: Sequence[StepSpec], nodes: Sequence[Node], weights: Sequence[float] | None
+) -> list[PoolLayout] | None:
     weighted = dict(enumerate(weights or [1.0] * len(steps)))
-    others = {node.key: amounts_of(Resources(cpus=0, custom=node.in_use)) for node in nodes}
+    others = _in_use(nodes)
     rooms = {node.key: Room(node, others[node.key]) for node in nodes}
-    plain = [n for n, step in enumerate(steps) if _can_share(step.settings)]
+    plain = [n for n, step in enumerate(steps) if _can_share(step.settings) and not step.settings.concurrent]
     pairs = [p for p in itertools.combinations(plain, 2) if _alike(*(steps[n].settings for n in p))]
     for pair in [(), *pairs[:1]]:
         requests = {
@@ -94,6 +116,10 @@ def plan_pools(
             return None
         return [_plan(pools[n if n in pools else pair[0]], n in pair) for n in range(len(steps))]
     return None
+
+
+def _in_use(nodes: Sequence[Node]) -> dict[str, Amounts]:
+    return {node.key: amounts_of(Resources(cpus=0, custom=node.in_use)) for node in nodes}
 
 
 def _first_size(step: StepSpec, nodes: Sequence[Node]) -> int:
@@ -179,16 +205,18 @@ def _slots(room: Room, need: Amounts, pool: _Pool) -> int:
     return most
 
 
-def _plan(pool: _Pool, shares_cpus: bool) -> PoolPlan:
+def _plan(pool: _Pool, shares_cpus: bool) -> PoolLayout:
     sizing, total = pool.settings.sizing, pool.layout.total()
-    workers = WorkerCount(total, total, total)
+    minimum = initial = maximum = total
     if isinstance(sizing, Autoscale):
-        workers = WorkerCount(sizing.minimum, sizing.initial, sizing.maximum or total)
-    is_limit = pool.cap < workers.maximum or isinstance(sizing, PerNode)
-    return PoolPlan(
-        workers=workers,
+        minimum, initial, maximum = sizing.minimum, sizing.initial, sizing.maximum or total
+    is_limit = pool.cap < maximum or (isinstance(sizing, PerNode) and bool(pool.needs))
+    return PoolLayout(
+        minimum=minimum,
+        initial=initial,
+        maximum=maximum,
         nodes=tuple(pool.needs),
-        layout=dict(pool.layout),
+        layout={key: pool.layout[key] for key in pool.needs if pool.layout[key]},
         per_node=int(pool.cap) if is_limit else None,
         shares_cpus=shares_cpus,
     )

@@ -59,8 +59,6 @@ def _unsupported(backend: Backend, plan: Plan, spec: PipelineSpec) -> list[str]:
     problems: list[str] = []
     for step, planned in zip(spec.steps, plan.steps, strict=True):
         lacking = [f"{note.setting}: {note.text}" for note in planned.notes if note.kind == "unsupported"]
-        if step.settings.concurrent and not plan.uses_core_scheduler:
-            lacking.append("async, concurrency or rate_limit: they need the core's scheduler")
         problems += (
             f"stage {step.name!r}: the backend {backend.name!r} does not support {x}" for x in lacking
         )

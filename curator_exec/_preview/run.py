@@ -26,7 +26,7 @@ from curator_exec._spec.compiler import compile_members, line_up, spec_of
 from curator_exec._spec.naming import unique_names
 from curator_exec._spec.spec import BarrierSpec, StageGroup, StageSpec
 from curator_exec._util.urls import masked
-from curator_exec._worker.calls import rows_in
+from curator_exec._worker.faults import rows_in
 
 _Spec = StageSpec | BarrierSpec
 _OPTIONS = RunOptions(backend="local", progress=False)

@@ -13,7 +13,7 @@ from curator_exec._authoring.preview import Log
 from curator_exec._authoring.stage import ProcessingStage
 from curator_exec._model.routes import NO_INPUT
 from curator_exec._preview.compare import Row
-from curator_exec._worker.calls import rows_in
+from curator_exec._worker.faults import rows_in
 
 
 class Unwritten(ProcessingStage[Any, Any]):

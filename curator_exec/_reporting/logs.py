@@ -13,7 +13,7 @@ from typing import Any
 from curator_exec._reporting.formatting import printable
 from curator_exec._util.secrets import hidden
 from curator_exec._worker.log_capture import running_stage
-from curator_exec._worker.messages import Line
+from curator_exec._worker.messages import LogLine
 
 
 def tagged(stage: str, text: str) -> str:
@@ -21,7 +21,7 @@ def tagged(stage: str, text: str) -> str:
     return f"[{printable(stage)}] {hidden(text, queries=False)}"
 
 
-def emit(line: Line) -> None:
+def emit(line: LogLine) -> None:
     """Log again what a stage logged in another process."""
     from loguru import logger
 

@@ -17,7 +17,7 @@ from curator_exec._reporting.records import RunRecord
 from curator_exec._reporting.terminal import Terminal
 from curator_exec._reporting.workers import LiveWorkers
 from curator_exec._util import secrets
-from curator_exec._worker.messages import Line
+from curator_exec._worker.messages import LogLine
 from curator_exec.storage import Location
 
 _FRAME_S = 0.25
@@ -79,7 +79,7 @@ class Observer:
                     self._publishing_failed = True
                     self._warn(f"metrics could not be published: {error!r}")
 
-    def relay(self, line: Line) -> None:
+    def relay(self, line: LogLine) -> None:
         """Forward a line that a stage printed or logged."""
         if line.channel in ("stdout", "stderr"):
             self._terminal.print(logs.tagged(line.stage, line.text), stdout=line.channel == "stdout")

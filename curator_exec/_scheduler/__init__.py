@@ -1,1 +1,1 @@
-"""A scheduler for engines that have none: it turns a `Session` into an `Engine`."""
+"""A scheduler for engines that have none: it sizes pools, places workers and queues tasks."""

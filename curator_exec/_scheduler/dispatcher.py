@@ -4,235 +4,197 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence, Set
-from typing import Any, Literal
+import time
+from collections.abc import Callable, Sequence
+
+import attrs
 
 from curator_exec._authoring.context import TaskId
 from curator_exec._planning.bundle_size import Sample
 from curator_exec._planning.engine import Processed
-from curator_exec._planning.session import Died, Finished, Session
-from curator_exec._scheduler.polling import Poller
 from curator_exec._scheduler.recomputation import Recomputer
-from curator_exec._scheduler.steps import PausedCall, PhaseState, Sent, StepState
-from curator_exec._scheduler.workers import Emit, WorkerHandle, WorkerManager
-from curator_exec._worker.bundle import Account, Bundle
-from curator_exec._worker.messages import Permits, Result, Work
-from curator_exec._worker.queues import Chunk, Slice, cut, ids_of
-from curator_exec._worker.worker import WORK_BYTES
+from curator_exec._scheduler.steps import PhaseState, StepState
+from curator_exec._scheduler.workers import Emit, WorkerHandle, WorkerManager, WorkerSlot
+from curator_exec._worker.bundle import MOST_BYTES, Result
+from curator_exec._worker.events import WorkerEvent
+from curator_exec._worker.ids import joined, others, pick
+from curator_exec._worker.queues import Slice, bundle_of, select
 
-_work_ids = itertools.count()
+_origins = itertools.count()
+
+
+@attrs.define
+class _Sent:
+    """A bundle that a worker of the step at `position` holds. `ended` are the positions of the tasks that it has done."""
+
+    position: int
+    worker: WorkerHandle
+    slices: list[Slice]
+    ids: Sequence[TaskId]
+    ended: Sequence[int] = range(0)
 
 
 class Dispatcher:
-    """The work that is under way in one phase."""
+    """The bundles that are under way in one phase."""
 
     def __init__(
-        self, session: Session, manager: WorkerManager, state: PhaseState, emit: Emit, *, keep_outputs: bool
+        self,
+        send: Callable[[WorkerSlot, object], None],
+        manager: WorkerManager,
+        state: PhaseState,
+        emit: Emit,
     ) -> None:
-        self._session, self._manager, self._state, self._emit = session, manager, state, emit
-        self._keep_outputs = keep_outputs
-        self._sent: dict[int, Sent] = {}
-        self._continuations: dict[
-            int, Sent
-        ] = {}  # Paused calls, by the id of the work that will continue them.
-        self._finished_sources: Set[str] | None = None
-        self._poller = Poller(state, session.latency_s, self._send, self._settle)
+        self._send, self._manager, self._state, self._emit = send, manager, state, emit
+        self._sent: dict[int, _Sent] = {}
+        self._paused: set[int] = (
+            set()
+        )  # Those that are kept for their worker, and wait here until there is room.
         self.recomputer = Recomputer(state)
 
     @property
-    def unanswered(self) -> list[TaskId]:
-        """The tasks that workers hold."""
-        return [*{task_id for sent in self._sent.values() for task_id in sent.ids}.union(self._poller.held)]
-
-    @property
-    def works_out(self) -> int:
-        """How many pieces of work have been sent and not answered."""
-        return len(self._sent)
-
-    def admit(self, bundle: Bundle) -> None:
-        """Queue inputs, or tasks that another engine has handed over."""
-        self._finished_sources = bundle.finished
-        chunk = Chunk(bundle.ids, bundle.nbytes, bundle.payload, entered_at=bundle.step)
-        self._state.steps[bundle.step].queue.add(Slice.whole(chunk))
+    def is_busy(self) -> bool:
+        """Whether any worker has a bundle to work on."""
+        return len(self._sent) > len(self._paused)
 
     def dispatch(self) -> None:
-        """Give work to every worker that should have some, later steps first."""
-        steps = self._state.steps
-        self._continue_calls()
-        for position in reversed(range(len(steps))):
-            step = steps[position]
-            pool, queue, sizer, batch = step.pool, step.queue, step.sizer, step.pool.step.batch_size
-            if pool.step.settings.concurrent:
-                self._poller.dispatch(position)
-                continue
+        """Give tasks to every worker that should have some, later steps first."""
+        self._continue_paused_calls()
+        for position, step in reversed(list(enumerate(self._state.steps))):
+            pool, queue = step.pool, step.queue
             while pool.opened and self._state.can_send(position):
-                # Work waits behind other work only if there is plenty: it might be done sooner elsewhere.
-                depth = sizer.depth if queue.tasks >= sizer.size * pool.size else 1
-                if queue.nbytes >= WORK_BYTES // 2 * pool.size and queue.tasks >= batch * pool.size:
-                    depth = min(sizer.depth, 2)
-                if not (worker := pool.pick(1 if queue.has_apart else depth, queue.next_node)):
+                if not (worker := pool.pick(self._depth(step), queue.next_node)):
                     break
-                most = min(sizer.size, math.ceil(queue.tasks / max(1, pool.idle())))
-                if position + 1 < len(steps):
-                    most = min(most, int(steps[position + 1].capacity / max(sizer.outputs_per_task, 1e-4)))
-                self._send(position, worker, queue.take(most, WORK_BYTES, batch), sizer.budget_s)
+                slices = queue.take(self._size(position, worker), MOST_BYTES, pool.step.batch_size)
+                self._submit(self._hold(position, worker, slices), may_pause=True)
 
-    def finished(self, event: Finished) -> None:
-        """Take in an answer. One that comes twice, or after its worker was given up, is ignored."""
-        result = event.result
-        if (sent := self._sent.get(result.work)) is None:
+    def answered(self, result: Result) -> None:
+        """Take in a result. One that comes after its worker was given up is ignored."""
+        if (sent := self._sent.get(result.origin)) is None:
             return
-        if sent.worker.pool.step.settings.concurrent:
-            del self._sent[result.work]
-            self._poller.answered(sent.position, sent.worker, len(sent.ids), event)
-            self._manager.answered(sent.worker, result)
-            return
-        step = self._withdraw(result.work)
-        if result.crash:
-            step.queue.put_back(step.crashes.charge(result.crash, sent.slices, step.account))
-        elif not result.fault or result.consumed:
-            self._settle(sent, result, event.stored)
-        else:
-            step.queue.put_back(sent.slices)
-        self._manager.answered(sent.worker, result, self._reserve(sent, result) if result.paused_at else None)
-
-    def died(self, event: Died) -> None:
-        """Queue a dead worker's work again."""
-        if (worker := self._manager.workers.get(event.seat.id)) is None:
-            return
-        for work_id in self._continuations.keys() & worker.works:
-            paused = self._continuations.pop(work_id)
-            worker.works.remove(work_id)
-            self._state.steps[paused.position].running -= 1
-            self._state.steps[paused.position].queue.put_back(paused.slices)
-        culprit = work_to_blame(event, worker.works)
-        for work_id in reversed(worker.works):
-            sent = self._sent[work_id]
-            if worker.pool.step.settings.concurrent:
-                step = self._state.steps[self._sent.pop(work_id).position]
-                slices = self._poller.take_back(step, worker, None if culprit is None else event.crash)
-            else:
-                step, slices = self._withdraw(work_id), sent.slices
-                if work_id == culprit:
-                    slices = step.crashes.charge(event.crash, slices, step.account)
-            lost = [piece for piece in slices if event.inputs_lost and piece.chunk.payload is None]
-            step.queue.put_back([piece for piece in slices if piece not in lost])
+        step, worker = self._state.steps[sent.position], sent.worker
+        result.check(step.pool.step.name, sent.ids)
+        sent.ended = [*sent.ended, *result.ended] if sent.ended else result.ended
+        step.running -= len(result.ended)
+        worker.tasks, worker.credit = worker.tasks - len(result.ended), result.credit
+        self._settle(sent, result)
+        if result.is_last:
+            rest = self._release(result.origin, but=result.paused and result.paused[0])
+            lost = [piece for piece in rest if result.inputs_lost and piece.node_id]
+            step.queue.put_back([piece for piece in rest if piece not in lost])
             self.recomputer.start(sent.position, lost)
-        worker.works.clear()
+        if result.paused:
+            position, step.delivered[sent.ids[result.paused[0]]] = result.paused
+            self._paused.add(self._hold(sent.position, worker, select(sent.slices, [position])))
+        self._manager.answered(worker)
 
-    def _reserve(self, sent: Sent, result: Result) -> int:
-        """Keep a paused call's task for its worker. Returns the id of the work that will continue it."""
-        work_id, slices = next(_work_ids), cut(sent.slices, result.consumed, result.consumed + 1)
-        self._continuations[work_id] = Sent(sent.position, sent.worker, ids_of(slices), slices)
-        self._state.steps[sent.position].running += 1
-        return work_id
+    def heard(self, event: WorkerEvent) -> WorkerEvent:
+        """Grant permits, note a crash, and take back what a worker held when it ended. Returns the event to pass on."""
+        if (worker := self._manager.workers.get(event.worker_id)) is None:
+            return event
+        step = self._state.steps[worker.slot.runner.position]
+        if event.permits:
+            self._send(worker.slot, step.coordinator.grant(event.permits))
+        at_work = (self._sent[origin].ids for origin in worker.bundles if origin not in self._paused)
+        event = step.coordinator.record(event, next(at_work, ()))
+        if event.kind in ("ended", "died"):
+            for origin in reversed(worker.bundles[:]):
+                step.queue.put_back(self._release(origin))
+        return event
 
-    def _continue_calls(self) -> None:
+    @staticmethod
+    def _depth(step: StepState) -> int:
+        """How many bundles a worker may hold. One waits behind another only if there are plenty of tasks."""
+        pool, queue, sizer = step.pool, step.queue, step.sizer
+        if pool.step.settings.concurrent:
+            return 2
+        if queue.has_apart:
+            return 1
+        if queue.nbytes >= MOST_BYTES // 2 * pool.size and queue.tasks >= pool.step.batch_size * pool.size:
+            return min(sizer.depth, 2)
+        return sizer.depth if queue.tasks >= sizer.size * pool.size else 1
+
+    def _size(self, position: int, worker: WorkerHandle) -> int:
+        """How many tasks the worker's next bundle should hold."""
+        step, later = self._state.steps[position], self._state.steps[position + 1 :]
+        share = math.ceil(step.queue.tasks / max(1, step.pool.idle()))
+        if step.pool.step.settings.concurrent:
+            return min(
+                share, max(worker.credit, 0 if worker.bundles else step.pool.step.first_credit) - worker.tasks
+            )
+        room = int(later[0].capacity / max(step.sizer.outputs_per_task, 1e-4)) if later else share
+        return min(share, step.sizer.size, room)
+
+    def _continue_paused_calls(self) -> None:
         """A paused call waits for room. If its worker is needed for something else, it runs to its end at once."""
-        for work_id, sent in list(self._continuations.items()):
+        for origin in list(self._paused):
+            sent = self._sent[origin]
             is_held_back = self._state.is_held_back(sent.position)
             must_end = sent.worker.leaving or (is_held_back and self._state.is_starved_after(sent.position))
             if must_end or not is_held_back:
-                self._submit(work_id, self._continuations.pop(work_id), 0, may_pause=not must_end)
+                self._paused.remove(origin)
+                self._submit(origin, may_pause=not must_end)
 
-    def _send(
-        self,
-        position: int,
-        worker: WorkerHandle,
-        slices: list[Slice],
-        budget_s: float,
-        permits: Permits | None = None,
-    ) -> int:
-        work_id, sent = next(_work_ids), Sent(position, worker, ids_of(slices), slices)
+    def _hold(self, position: int, worker: WorkerHandle, slices: list[Slice]) -> int:
+        """Count tasks as the worker's. Returns their bundle's origin."""
+        origin = next(_origins)
+        sent = self._sent[origin] = _Sent(position, worker, slices, joined([piece.ids for piece in slices]))
         self._state.steps[position].running += len(sent.ids)
-        self._manager.sent(worker, work_id)
-        self._submit(work_id, sent, budget_s, permits)
-        return work_id
+        worker.since = worker.since if worker.bundles else time.monotonic()
+        worker.bundles.append(origin)
+        worker.tasks += len(sent.ids)
+        worker.pool.reindex(worker)
+        return origin
 
-    def _submit(
-        self,
-        work_id: int,
-        sent: Sent,
-        budget_s: float,
-        permits: Permits | None = None,
-        may_pause: bool = True,
-    ) -> None:
-        step, ids, slices = self._state.steps[sent.position], sent.ids, sent.slices
-        is_repeat = bool(slices and slices[0].recomputation)
-        paused = step.paused.keys() & ids if step.paused and not is_repeat else ()
-        outputs: Literal["store", "return", "discard"] = "store"
-        if sent.position + 1 == len(self._state.steps):
-            outputs = "return" if self._keep_outputs else "discard"
-        work = Work(
-            id=work_id,
-            ids=ids,
-            pieces=[piece.as_work() for piece in slices],
-            outputs=outputs,
-            finished=None if not ids or ids[0] or is_repeat else self._finished_sources,
-            budget_s=budget_s,
-            permits=permits,
-            records=step.crashes.states_for(ids),
+    def _release(self, origin: int, but: int | None = None) -> list[Slice]:
+        """Undo `_hold`. Returns the tasks that have not ended, except the one at the position `but`."""
+        sent = self._sent.pop(origin)
+        self._paused.discard(origin)
+        sent.worker.bundles.remove(origin)
+        sent.worker.tasks -= (count := len(sent.ids) - len(sent.ended))
+        self._state.steps[sent.position].running -= count
+        return select(sent.slices, others(len(sent.ids), sent.ended if but is None else [*sent.ended, but]))
+
+    def _submit(self, origin: int, *, may_pause: bool) -> None:
+        sent = self._sent[origin]
+        step, is_repeat = self._state.steps[sent.position], sent.slices[0].recomputation is not None
+        paused = step.delivered.keys() & sent.ids if step.delivered and not is_repeat else ()
+        bundle = bundle_of(
+            sent.slices,
+            sent.position,
+            origin=origin,
+            budget_s=step.sizer.budget_s,
+            crashes=step.coordinator.crashes_on(sent.ids),
             may_pause=may_pause and not is_repeat,
-            delivered={task_id: step.paused[task_id].delivered for task_id in paused},
+            delivered={task_id: step.delivered[task_id] for task_id in paused},
         )
-        self._sent[work_id] = sent
-        self._session.submit(
-            sent.worker.seat, work, [p.chunk.handle for p in slices if p.chunk.payload is None]
-        )
+        self._send(sent.worker.slot, bundle)
 
-    def _withdraw(self, work_id: int) -> StepState:
-        sent = self._sent.pop(work_id)
-        step = self._state.steps[sent.position]
-        step.running -= len(sent.ids)
-        return step
-
-    def _settle(self, sent: Sent, result: Result, stored: Sequence[Any]) -> None:
-        step, after, account = self._state.steps[sent.position], sent.position + 1, Account()
-        consumed = sent.ids[: result.consumed]
-        account.add_result([stage.name for stage in step.pool.step.stages], sent.ids, result)
-        step.queue.put_back(cut(sent.slices, result.consumed + bool(result.paused_at)))
-        step.crashes.forget(consumed)
-        origins = tuple(
-            dict.fromkeys(o for piece in sent.slices for o in piece.chunk.origins or [piece.chunk])
+    def _settle(self, sent: _Sent, result: Result) -> None:
+        """Measure what has ended, and queue its outputs."""
+        step, after, worker = self._state.steps[sent.position], sent.position + 1, sent.worker
+        sources = tuple(dict.fromkeys(source for piece in sent.slices for source in piece.sources))
+        outputs, ended = (
+            [Slice.whole(bundle, sources) for bundle in result.outputs],
+            pick(sent.ids, result.ended),
         )
-        handles, chunks = iter(stored), []
-        for part in result.parts:
-            chunk = Chunk(part.ids, part.nbytes, part.payload, origins=origins)
-            if part.payload is None and part.nbytes:
-                chunk.handle, chunk.node_id = next(handles), sent.worker.seat.node.id
-            chunks.append(chunk)
-        made = sum(len(chunk.ids) for chunk in chunks), sum(chunk.nbytes for chunk in chunks)
-        sample = Sample(result.consumed, result.seconds, *made)
-        if (step.paused or result.paused_at) and not sent.slices[0].recomputation:
-            sample = _over_whole_calls(step, sent.ids, result, sample)
-        step.sizer = step.sizer.after(sample, len(self._manager.workers))
+        step.pool.busy_s += result.seconds
+        worker.unfinished += Sample(
+            len(ended), result.seconds, sum(map(len, outputs)), sum(b.nbytes for b in result.outputs)
+        )
+        if ended:
+            step.sizer, worker.unfinished = (
+                step.sizer.after(worker.unfinished, len(self._manager.workers)),
+                Sample(),
+            )
         if job := sent.slices[0].recomputation:
-            self.recomputer.follow(job, after, chunks, result.consumed)
+            self.recomputer.follow(job, after, outputs, len(ended))
+            for event in result.account.events:
+                self._emit(event)
             return
-        if after == len(self._state.steps) and not self._keep_outputs:
-            chunks = []
-        for chunk in chunks:
-            self._state.queue_at(after).add(Slice.whole(chunk))
-        step.consumed += result.consumed
-        account.add(step.account)
-        step.account = Account()
-        self._emit(Processed(sent.position, consumed, [(after, chunk.ids) for chunk in chunks], account))
-
-
-def _over_whole_calls(step: StepState, ids: Sequence[TaskId], result: Result, sample: Sample) -> Sample:
-    """Notes which calls are paused now. What a paused call costs is measured when it ends."""
-    if result.paused_at:
-        task_id = ids[result.consumed]
-        own, sample = (Sample(), sample) if result.consumed else (sample, Sample())
-        earlier = step.paused[task_id].sample if task_id in step.paused else Sample()
-        step.paused[task_id] = PausedCall(result.paused_at, earlier + own)
-    for task_id in step.paused.keys() & ids[: result.consumed]:
-        sample += step.paused.pop(task_id).sample
-    return sample
-
-
-def work_to_blame(death: Died, works: Sequence[int]) -> int | None:
-    """Which of the works that a dead worker held, oldest first, may have killed it."""
-    if death.node_lost or death.inputs_lost:
-        return None
-    return death.crash.doing.work if death.crash.doing else next(iter(works), None)
+        for task_id in step.delivered.keys() & ended if step.delivered else ():
+            del step.delivered[task_id]
+        outputs = [] if worker.slot.runner.assignment.discards else outputs
+        for piece in outputs:
+            self._state.queue_at(after).add(piece)
+        step.consumed += len(ended)
+        self._emit(Processed(sent.position, ended, [(after, piece.ids) for piece in outputs], result.account))

@@ -1,103 +1,101 @@
-"""The loop that acts on the scheduler's decisions."""
+"""The engine that the core schedules, and the loop that acts on the scheduler's decisions."""
 
 from __future__ import annotations
 
+import abc
 import contextlib
+import functools
 import itertools
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from curator_exec._model.cluster import Cluster
+import attrs
+
 from curator_exec._model.errors import BackendError, StageError
 from curator_exec._planning.bundle_size import BundleSizer
 from curator_exec._planning.engine import (
     Drained,
     Engine,
-    Logged,
     PhaseEvent,
-    PhaseOptions,
+    PhasePlan,
     PhaseRun,
     QueueingPhaseRun,
     StepLoad,
 )
-from curator_exec._planning.plan import Plan
-from curator_exec._planning.session import Died, Event, Finished, Session, Started
 from curator_exec._scheduler.dispatcher import Dispatcher
-from curator_exec._scheduler.resources import ResourceManager, SingleProcessManager
+from curator_exec._scheduler.resources import ResourceManager
 from curator_exec._scheduler.steps import PhaseState
-from curator_exec._scheduler.workers import WorkerManager
-from curator_exec._worker.bundle import Bundle
-from curator_exec._worker.ids import describe_ids
-from curator_exec._worker.messages import Assignment
+from curator_exec._scheduler.workers import WorkerManager, WorkerSlot
+from curator_exec._spec.spec import StepSpec
+from curator_exec._worker.bundle import Bundle, Result
+from curator_exec._worker.events import WorkerEvent
 from curator_exec._worker.outbox import PART_BYTES
-from curator_exec._worker.queues import Chunk, Slice, bundle_of
-from curator_exec._worker.step_runner import StepRunner
+from curator_exec._worker.queues import Slice, bundle_of
 
 _POLL_S = 0.05
 _TICK_S = 0.25
 _SURVEY_S = 1.0
-_SILENCE_S = 3  # How long the engine's count of work may disagree with ours.
 _PLANNING_SHARE = 0.1  # On a large cluster, planning is spaced out to take no more of the driver's time.
 _FREE_PLANNING_S = 0.002
 
 
 class ScheduledEngine(Engine):
-    """A `Session` under the core's scheduler.
+    """An engine that only runs workers. The core sizes the pools, places the workers and queues the tasks.
 
-    Args:
-        single_process: Give each step one worker, whatever its sizing and resources.
+    The scheduler calls it from one thread, and only `poll` may wait. Its plans are `PoolPlan`s, or others whose
+    `applied_to` gives the worker counts and resources.
     """
 
-    def __init__(self, session: Session, *, single_process: bool = False) -> None:
-        self._session, self._single_process = session, single_process
-        self._numbers = itertools.count()
+    latency_s: float = 0.0
+    """What it costs to move one bundle. The scheduler sizes bundles to hide that."""
 
-    def cluster(self) -> Cluster:
-        return self._session.cluster()
+    @abc.abstractmethod
+    def start(self, slot: WorkerSlot) -> None:
+        """Start a process on the slot's node, and in it the slot's runner. Report "starting" once it has its room."""
 
-    def prepare(self, plan: Plan, assignments: Sequence[Assignment]) -> None:
-        self._session.echo = self.echo
-        self._session.prepare(plan, assignments)
+    @abc.abstractmethod
+    def send(self, slot: WorkerSlot, message: object) -> None:
+        """Pass a message to the runner's `submit`. If the worker has ended meanwhile, do nothing."""
 
-    def start_phase(self, steps: Sequence[StepRunner], plan: Plan, options: PhaseOptions) -> PhaseRun:
-        return _ScheduledPhase(
-            self._session, options, self._numbers, steps[-1].keep_outputs, self._single_process
-        )
+    @abc.abstractmethod
+    def stop(self, slot: WorkerSlot) -> None:
+        """Call the runner's `stop`. If it has not been started yet, report "ended" for it."""
 
-    def observe(self, metrics: Sequence[tuple[str, Mapping[str, str], float]]) -> None:
-        self._session.observe(metrics)
+    @abc.abstractmethod
+    def poll(self, timeout_s: float) -> Sequence[Result | WorkerEvent]:
+        """What the runners have emitted, each message once and in its order. Waits up to `timeout_s` for the first.
 
-    def close(self) -> None:
-        self._session.close()
+        End a worker's process when it has "ended". For one that dies, give `WorkerContext.post_mortem`.
+        """
+
+    def request_nodes(self, lacking: Mapping[StepSpec, int]) -> Collection[StepSpec]:
+        """Ask for nodes for these many workers, in place of the last request. Returns the steps that can get none."""
+        return ()
+
+    def start_phase(self, phase: PhasePlan) -> PhaseRun:
+        return _ScheduledPhase(self, phase)
+
+    @functools.cached_property
+    def _worker_numbers(self) -> Iterator[int]:
+        return itertools.count()
 
 
 class _ScheduledPhase(QueueingPhaseRun):
-    def __init__(
-        self,
-        session: Session,
-        options: PhaseOptions,
-        numbers: Iterator[int],
-        keep_outputs: bool,
-        single_process: bool,
-    ) -> None:
-        self._session, self._options = session, options
+    def __init__(self, engine: ScheduledEngine, phase: PhasePlan) -> None:
+        self._engine, self._phase = engine, phase
         self._events: list[PhaseEvent] = []
         emit = self._events.append
-        self._workers = WorkerManager(options.spec.steps, session, emit, numbers)
-        self._state = state = PhaseState(self._workers.pools, session.latency_s)
-        self._dispatcher = Dispatcher(session, self._workers, state, emit, keep_outputs=keep_outputs)
-        self._resources = (
-            SingleProcessManager(session, self._workers)
-            if single_process
-            else ResourceManager(
-                session, self._workers, state, self._dispatcher.recomputer, emit, options.startup_timeout_s
-            )
+        self._workers = WorkerManager(phase, engine, emit, engine._worker_numbers)
+        self._state = state = PhaseState(self._workers.pools, engine.latency_s)
+        self._dispatcher = Dispatcher(engine.send, self._workers, state, emit)
+        recomputer = self._dispatcher.recomputer
+        self._resources = ResourceManager(
+            engine, self._workers, state, recomputer, emit, phase.startup_timeout_s
         )
         self._next_tick = self._next_plan = 0.0
         self._next_survey = time.monotonic() + _SURVEY_S
         self._planned: list[int] = []
-        self._agreed_at = time.monotonic()
-        self._unhandled: Iterator[Event] = iter(())
+        self._unhandled: Iterator[Result | WorkerEvent] = iter(())
 
     def wanted(self) -> int:
         first = self._state.steps[0]
@@ -105,13 +103,12 @@ class _ScheduledPhase(QueueingPhaseRun):
             return 0
         return max(first.capacity - first.queue.tasks, first.sizer.size)
 
-    def submit(self, bundle: Bundle) -> bool:
+    def submit(self, bundle: Bundle) -> None:
         state = self._state
         if bundle.unlike_earlier:
-            state.steps[0].sizer = BundleSizer(state.steps[0].sizer.batch, self._session.latency_s)
+            state.steps[0].sizer = BundleSizer(state.steps[0].sizer.batch, self._engine.latency_s)
         state.following, state.input_stalled = bundle.following, False
-        self._dispatcher.admit(bundle)
-        return True
+        state.steps[bundle.step].queue.add(Slice.whole(bundle, (bundle,)))
 
     def flush(self) -> None:
         self._state.input_stalled = True
@@ -123,7 +120,7 @@ class _ScheduledPhase(QueueingPhaseRun):
         state = self._state
         if not state.outputs.tasks:  # A consumer that is slow to take outputs holds the whole phase back.
             self._act()
-            events = self._session.poll(0 if self._events else timeout_s)
+            events = self._engine.poll(0 if self._events else timeout_s)
             self._handle(events)
             if not any(map(_may_end_the_run, events)):
                 self._act()
@@ -142,13 +139,9 @@ class _ScheduledPhase(QueueingPhaseRun):
         events = list(self._unhandled)
         while manager.workers and time.monotonic() < deadline:
             for event in events:
-                if isinstance(event, Finished):
-                    self._events.append(Logged(event.result.lines))
-                elif isinstance(event, Logged):
-                    self._events.append(event)
-                else:
+                if isinstance(event, WorkerEvent):
                     manager.handle(event)
-            events = list(self._session.poll(_POLL_S)) if manager.workers else []
+            events = list(self._engine.poll(_POLL_S)) if manager.workers else []
         with contextlib.suppress(BackendError):
             self._resources.release()
         return self._take_events()
@@ -162,10 +155,10 @@ class _ScheduledPhase(QueueingPhaseRun):
         state, started = self._state, time.monotonic()
         begun = [step.backlog or step.consumed for step in state.steps]
         # All steps start together, to overlap their set-up. A resumed run first sees whether any work is left.
-        count = len(begun) if any(begun[1:]) or not self._options.resumed else 1
+        count = len(begun) if any(begun[1:]) or not self._phase.resumed else 1
         active = [p for p in range(count) if not state.is_finished(p)] if any(begun) else []
         unserved = (
-            any(s.queue.tasks and not s.pool.size for s in state.steps) and not self._dispatcher.works_out
+            any(s.queue.tasks and not s.pool.size for s in state.steps) and not self._dispatcher.is_busy
         )
         if (self._workers.changed or unserved or active != self._planned) and started >= self._next_plan:
             self._resources.adjust(active)
@@ -173,42 +166,29 @@ class _ScheduledPhase(QueueingPhaseRun):
             self._next_plan = started + (time.monotonic() - started - _FREE_PLANNING_S) / _PLANNING_SHARE
         self._dispatcher.dispatch()
 
-    def _handle(self, events: Sequence[Event]) -> None:
+    def _handle(self, events: Sequence[Result | WorkerEvent]) -> None:
         self._unhandled = iter(events)
         for event in self._unhandled:
-            match event:
-                case Finished():
-                    self._dispatcher.finished(event)
-                case Logged():
-                    self._events.append(event)
-                case Died():
-                    self._dispatcher.died(event)
-                    self._workers.handle(event)
-                    if event.node_lost or event.inputs_lost:
-                        self._resources.survey()
-                case _:
-                    self._workers.handle(event)
-        if events or self._session.outstanding() >= self._dispatcher.works_out:
-            self._agreed_at = time.monotonic()
-        elif time.monotonic() - self._agreed_at > _SILENCE_S:
-            raise BackendError(
-                f"the engine dropped work without a word: {describe_ids(self._dispatcher.unanswered)}"
-            )
+            if isinstance(event, Result):
+                self._dispatcher.answered(event)
+            else:
+                self._workers.handle(self._dispatcher.heard(event))
+            if event.inputs_lost if isinstance(event, Result) else event.kind == "died" and not event.crash:
+                self._resources.survey()
 
     def _deliver(self) -> None:
         """Hand outputs over, fetching only a few at a time."""
-        outputs, nbytes = self._state.outputs, 0
+        outputs, position, nbytes = self._state.outputs, len(self._state.steps), 0
         while outputs.tasks and nbytes < PART_BYTES:
-            piece = outputs.pop()
-            if payload := piece.chunk.payload or self._session.fetch(piece.chunk.handle):
-                fetched = Slice(Chunk(piece.chunk.ids, piece.chunk.nbytes, payload), piece.positions)
-                self._events.append(bundle_of([fetched], len(self._state.steps)))
-                nbytes += piece.chunk.nbytes
-            else:
-                self._dispatcher.recomputer.start(len(self._state.steps), [piece])
+            bundle = bundle_of([piece := outputs.pop()], position)
+            try:
+                self._events.append(attrs.evolve(bundle, payload=bundle.payload.load()))
+                nbytes += bundle.nbytes
+            except LookupError:
+                self._dispatcher.recomputer.start(position, [piece])
 
     def _tick(self) -> None:
-        now, grace_s = time.monotonic(), self._options.grace_s
+        now, grace_s = time.monotonic(), self._phase.grace_s
         if now >= self._next_survey:
             self._resources.survey()
             self._next_survey = now + max(_SURVEY_S, (time.monotonic() - now) / _PLANNING_SHARE)
@@ -229,8 +209,6 @@ class _ScheduledPhase(QueueingPhaseRun):
         self._next_tick = time.monotonic() + _TICK_S
 
 
-def _may_end_the_run(event: Event) -> bool:
+def _may_end_the_run(event: Result | WorkerEvent) -> bool:
     """Whether the driver should see this before any more work or workers are started."""
-    if isinstance(event, Finished):
-        return bool(event.result.failures or event.result.fault)
-    return isinstance(event, Started) and event.reply.fault is not None
+    return bool(event.account.failures if isinstance(event, Result) else event.fault)

@@ -20,9 +20,9 @@ def surplus(pools: Sequence[WorkerPool], layout: Layout) -> list[WorkerHandle]:
     found = []
     for position, pool in enumerate(pools):
         places = Counter(layout.get(position, ()))
-        for worker in sorted(pool.staying(), key=lambda w: (w.state != "ready", not w.works)):
-            places[worker.seat.node.key] -= 1
-            if places[worker.seat.node.key] < 0:
+        for worker in sorted(pool.staying(), key=lambda w: (w.state != "ready", not w.bundles)):
+            places[worker.slot.node.key] -= 1
+            if places[worker.slot.node.key] < 0:
                 found.append(worker)
     return found
 
@@ -33,7 +33,7 @@ def vacancies(
     """The missing workers that have room now, and the pools that lack one that has none."""
     by_key, missing = {node.key: node for node in nodes}, []
     for position, pool in enumerate(pools):
-        places = Counter(layout.get(position, ())) - Counter(w.seat.node.key for w in pool.staying())
+        places = Counter(layout.get(position, ())) - Counter(w.slot.node.key for w in pool.staying())
         missing += [
             (pool, by_key[k], need_on(pool.step.settings, by_key[k]) or {}) for k in places.elements()
         ]
@@ -44,14 +44,14 @@ def vacancies(
     workers = [worker for pool in pools for worker in pool.workers.values()]
     rooms = {key: Room(node, others.get(key)) for key, node in by_key.items()}
     unplaced: dict[str, int] = {}
-    for worker in sorted(workers, key=lambda w: -w.seat.resources.gpus):
-        key, held = worker.seat.node.key, amounts_of(worker.seat.resources)
+    for worker in sorted(workers, key=lambda w: -w.slot.resources.gpus):
+        key, held = worker.slot.node.key, amounts_of(worker.slot.resources)
         if key in rooms:
             rooms[key].take(held)
         if worker.state == "asked":
             unplaced.setdefault(key, held.get("GPU", 0))
     # A worker that is leaving counts against the limits until it has gone.
-    on_machine = Counter((worker.pool, worker.seat.node.id) for worker in workers)
+    on_machine = Counter((worker.pool, worker.slot.node.id) for worker in workers)
     left = {
         p: ceiling_of(p.step, nodes) - len(p.workers) if p.step.settings.sizing else math.inf for p in pools
     }

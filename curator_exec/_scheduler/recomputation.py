@@ -10,7 +10,7 @@ from curator_exec._model.errors import BackendError
 from curator_exec._scheduler.steps import PhaseState
 from curator_exec._worker.crashes import MOST_DEATHS
 from curator_exec._worker.ids import describe_ids
-from curator_exec._worker.queues import Chunk, Recomputation, Slice
+from curator_exec._worker.queues import Recomputation, Slice
 
 
 class Recomputer:
@@ -24,7 +24,7 @@ class Recomputer:
         """Compute again the queued tasks that were stored on machines other than these."""
         for position, step in enumerate(self._state.steps):
             self.start(
-                position, step.queue.remove(lambda c: c.node_id is not None and c.node_id not in node_ids)
+                position, step.queue.remove(lambda s: s.node_id is not None and s.node_id not in node_ids)
             )
 
     def start(self, position: int, lost: Sequence[Slice]) -> None:
@@ -46,16 +46,16 @@ class Recomputer:
             if self._losses[at, min(ids)] > MOST_DEATHS:
                 raise BackendError(f"the engine keeps losing the stored data of {describe_ids(ids)}")
             job = Recomputation(at, ids, {i[:n] for i in ids for n in range(len(i) + 1)})
-            for origin in dict.fromkeys(origin for piece in lost for origin in piece.chunk.origins):
-                if sources := _among(origin, job.lineage):
-                    job.under_way += len(sources)
-                    self._state.steps[origin.entered_at].queue.add(Slice(origin, sources, recomputation=job))
+            for source in dict.fromkeys(source for piece in lost for source in piece.sources):
+                if positions := _among(source.ids, job.lineage):
+                    job.under_way += len(positions)
+                    self._state.steps[source.step].queue.add(Slice(source, positions, (source,), job))
 
-    def follow(self, job: Recomputation, position: int, chunks: Sequence[Chunk], consumed: int) -> None:
+    def follow(self, job: Recomputation, position: int, outputs: Sequence[Slice], consumed: int) -> None:
         """Queue at `position` those of a step's outputs that are wanted, or lead to what is."""
         arrived = position == job.position
-        for chunk in chunks:
-            piece = Slice(chunk, _among(chunk, job.wanted if arrived else job.lineage))
+        for output in outputs:
+            piece = output.part(_among(output.ids, job.wanted if arrived else job.lineage))
             if arrived:
                 job.wanted.difference_update(piece.ids)
             else:
@@ -71,5 +71,5 @@ class Recomputer:
             )
 
 
-def _among(chunk: Chunk, ids: set[TaskId]) -> list[int]:
-    return [n for n, task_id in enumerate(chunk.ids) if task_id in ids]
+def _among(ids: Sequence[TaskId], wanted: set[TaskId]) -> list[int]:
+    return [n for n, task_id in enumerate(ids) if task_id in wanted]

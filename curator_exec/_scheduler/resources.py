@@ -6,7 +6,8 @@ import itertools
 import math
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Protocol
 
 import attrs
 
@@ -16,36 +17,18 @@ from curator_exec._planning.engine import Notice
 from curator_exec._planning.fit import ceiling_of, floor_of
 from curator_exec._planning.needs import Amounts, amounts_of, need_on
 from curator_exec._planning.placement import Request, place
-from curator_exec._planning.session import Demand, Load, Session
 from curator_exec._scheduler.autoscaler import StepAutoscaler, StepSnapshot, first_guess
 from curator_exec._scheduler.layout import Layout, surplus, vacancies
 from curator_exec._scheduler.recomputation import Recomputer
 from curator_exec._scheduler.steps import PhaseState
 from curator_exec._scheduler.watchdog import CapacityWatchdog
 from curator_exec._scheduler.workers import Emit, WorkerManager
+from curator_exec._spec.spec import StepSpec
 
 
-class SingleProcessManager:
-    """One worker for each step that is not finished, for a backend that runs in the caller's process."""
-
-    def __init__(self, session: Session, workers: WorkerManager) -> None:
-        self._workers, self._node = workers, session.cluster().nodes[0]
-
-    def survey(self) -> None:
-        """There is only this machine."""
-
-    def release(self) -> None:
-        """Nothing was asked for."""
-
-    def adjust(self, steps: Sequence[int]) -> None:
-        """Give `steps` a worker each, and stop all others."""
-        for position, pool in enumerate(self._workers.pools):
-            pool.opened = True
-            if position not in steps:
-                for worker in pool.staying():
-                    self._workers.drain(worker)
-            elif not pool.workers:
-                self._workers.start_worker(pool, self._node)
+class _Nodes(Protocol):
+    def cluster(self) -> Cluster: ...
+    def request_nodes(self, lacking: Mapping[StepSpec, int]) -> Collection[StepSpec]: ...
 
 
 class ResourceManager:
@@ -53,21 +36,21 @@ class ResourceManager:
 
     def __init__(
         self,
-        session: Session,
+        engine: _Nodes,
         workers: WorkerManager,
         state: PhaseState,
         recomputer: Recomputer,
         emit: Emit,
         startup_timeout_s: float,
     ) -> None:
-        self._session, self._workers, self._state = session, workers, state
+        self._engine, self._workers, self._state = engine, workers, state
         self._recomputer, self._emit = recomputer, emit
         self._autoscalers = [
             StepAutoscaler.start(pool.step.settings, time.monotonic()) for pool in workers.pools
         ]
         self._watchdog = CapacityWatchdog(lambda text: emit(Notice(text, kept=False)), startup_timeout_s)
         self._others: dict[str, Amounts] = {}
-        self._demands: list[Demand] = []
+        self._lacking: dict[StepSpec, int] = {}
         self.cluster = Cluster(nodes=())
         self.survey()
 
@@ -77,14 +60,14 @@ class ResourceManager:
 
     def survey(self) -> None:
         """Take a fresh snapshot of the nodes, and of what other jobs hold on them."""
-        before, self.cluster = {node.id for node in self.cluster.nodes}, self._session.cluster()
+        before, self.cluster = {node.id for node in self.cluster.nodes}, self._engine.cluster()
         alive = {node.id for node in self.cluster.nodes}
         held: dict[str, Counter[str]] = {node.key: Counter() for node in self.cluster.nodes}
         released: dict[str, Counter[str]] = {node.key: Counter() for node in self.cluster.nodes}
-        seats = self._workers.holding()
-        for totals, listed in ((held, seats), (released, self._workers.just_ended())):
-            for seat in listed:
-                totals.get(seat.node.key, Counter()).update(amounts_of(seat.resources))
+        slots = self._workers.holding()
+        for totals, listed in ((held, slots), (released, self._workers.just_ended())):
+            for slot in listed:
+                totals.get(slot.node.key, Counter()).update(amounts_of(slot.resources))
         self._others = {
             node.key: Counter(amounts_of(Resources(cpus=0, custom=node.in_use)))
             - held[node.key]
@@ -92,7 +75,7 @@ class ResourceManager:
             for node in self.cluster.nodes
         }
         if before - alive:
-            used = {seat.node.id for seat in (*seats, *self._workers.just_ended())}
+            used = {slot.node.id for slot in (*slots, *self._workers.just_ended())}
             if lost := (before - alive) & (used if self.cluster.can_grow else before):  # Idle ones may leave.
                 self._emit(
                     Notice(f"lost the node {', '.join(sorted(i[:12] for i in lost))}; going on without it")
@@ -176,7 +159,7 @@ class ResourceManager:
             target, self._autoscalers[position] = autoscaler.target(snapshot, guess)
             state.expected_workers = self._autoscalers[position].expected
             want = max(floor, int(min(target, most)))
-        held = Counter(worker.seat.node.key for worker in state.pool.staying())
+        held = Counter(worker.slot.node.key for worker in state.pool.staying())
         return Request(settings=step.settings, floor=floor, want=want, weight=weight, held=held)
 
     def _weights(self, snapshots: Sequence[StepSnapshot]) -> Sequence[float]:
@@ -184,20 +167,10 @@ class ResourceManager:
         times = [snapshot.seconds_per_task or None for snapshot in snapshots]
         known = [seconds for seconds in times if seconds is not None]
         typical = sum(known) / len(known) if known else 1
-        loads = [
-            Load(
-                state.pool.step.index,
-                max(typical if seconds is None else seconds, 1e-6),
-                max(state.sizer.outputs_per_task, 1e-3),
-            )
-            for state, seconds in zip(self._state.steps, times, strict=True)
-        ]
-        if len(known) == len(loads) > 1 and (theirs := self._session.balance(loads)):
-            return theirs
         weights, tasks = [], 1.0
-        for load in loads:
-            weights.append(tasks * load.seconds_per_task)
-            tasks *= load.outputs_per_task
+        for state, seconds in zip(self._state.steps, times, strict=True):
+            weights.append(tasks * max(typical if seconds is None else seconds, 1e-6))
+            tasks *= max(state.sizer.outputs_per_task, 1e-3)
         return weights
 
     def _place(self, requests: dict[int, Request]) -> Layout | None:
@@ -231,18 +204,20 @@ class ResourceManager:
                 chosen[position], layout = requests[position], wider
         return layout if not waiting or any(map(can_work, chosen)) or chosen.keys() & rest else None
 
-    def _ask_for_nodes(self, requests: dict[int, Request], layout: Layout, stuck: bool) -> Sequence[Demand]:
-        if not self.cluster.can_grow and not self._demands:
+    def _ask_for_nodes(
+        self, requests: dict[int, Request], layout: Layout, stuck: bool
+    ) -> Collection[StepSpec]:
+        if not self.cluster.can_grow and not self._lacking:
             return ()
-        self._demands = []
+        self._lacking = {}
         for position, request in requests.items():
             placed = layout.get(position, Counter()).total()
             # Until a step is at work, its wish is a guess from the cluster's size, and would grow with it.
             at_work = not stuck and self._workers.pools[position].states["ready"]
             grows = at_work and request.want > placed and self._gains_from_a_node(request, requests)
             if (lacking := (request.want if grows else request.floor) - placed) > 0:
-                self._demands.append(Demand(request.settings, lacking))
-        return self._session.request(self._demands)
+                self._lacking[self._workers.pools[position].step] = lacking
+        return self._engine.request_nodes(self._lacking)
 
     def _gains_from_a_node(self, request: Request, requests: dict[int, Request]) -> bool:
         """False if per-node steps would fill one more node of any known kind, leaving this step no room."""

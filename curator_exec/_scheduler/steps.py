@@ -7,35 +7,16 @@ from collections.abc import Sequence
 import attrs
 
 from curator_exec._authoring.context import TaskId
-from curator_exec._planning.bundle_size import BundleSizer, Sample
+from curator_exec._planning.bundle_size import BundleSizer
 from curator_exec._scheduler.autoscaler import StepSnapshot
-from curator_exec._scheduler.workers import WorkerHandle, WorkerPool
-from curator_exec._worker.bundle import Account
-from curator_exec._worker.crashes import CrashTracker
-from curator_exec._worker.queues import Slice, StepQueue
-from curator_exec._worker.worker import WORK_BYTES
+from curator_exec._scheduler.workers import WorkerPool
+from curator_exec._worker.bundle import MOST_BYTES
+from curator_exec._worker.coordinator import StepCoordinator
+from curator_exec._worker.queues import StepQueue
 
 _FEWEST_QUEUED = 8
-_QUEUED_BYTES_PER_WORKER = 2 * WORK_BYTES
+_QUEUED_BYTES_PER_WORKER = 2 * MOST_BYTES
 _TURN_TASKS, _TURN_BYTES = 200_000, 2**30  # What may wait for a step that has no worker until its turn comes.
-
-
-@attrs.frozen
-class Sent:
-    """Tasks that a worker of the step at `position` has been given."""
-
-    position: int
-    worker: WorkerHandle
-    ids: Sequence[TaskId]
-    slices: list[Slice]
-
-
-@attrs.frozen
-class PausedCall:
-    """How many outputs a paused call has given, and what it has cost so far."""
-
-    delivered: int
-    sample: Sample
 
 
 @attrs.define(eq=False)
@@ -43,8 +24,7 @@ class StepState:
     """The queue, workers and counters of one step.
 
     Attributes:
-        account: What has happened since the driver last heard of this step.
-        paused: The calls that have given a part of their outputs, wherever their tasks are now.
+        delivered: For each paused call, wherever its task is now: how many outputs it has given.
         awaits_turn: Set by the resource manager while the step has no room.
         expected_workers: Set by the resource manager: how many workers the queue should be able to feed.
         missing_workers, waiting: Set by the resource manager: what it lacks, and what it waits for.
@@ -52,10 +32,9 @@ class StepState:
 
     pool: WorkerPool
     sizer: BundleSizer
-    crashes: CrashTracker
+    coordinator: StepCoordinator
     queue: StepQueue = attrs.field(factory=StepQueue)
-    account: Account = attrs.field(factory=Account)
-    paused: dict[TaskId, PausedCall] = attrs.field(factory=dict)
+    delivered: dict[TaskId, int] = attrs.field(factory=dict)
     running: int = 0
     consumed: int = 0
     awaits_turn: bool = False
@@ -69,15 +48,9 @@ class StepState:
         return self.queue.tasks + self.running
 
     @property
-    def first_room(self) -> int:
-        """How many tasks, or batches, a worker that holds nothing can begin at once. Rows may fill it with one."""
-        settings = self.pool.step.settings
-        return 1 if settings.per_row else settings.concurrency
-
-    @property
     def capacity(self) -> int:
         """How many tasks may wait."""
-        size = max(self.sizer.size, self.first_room * self.pool.step.batch_size)
+        size = max(self.sizer.size, self.pool.step.first_credit)
         usual = max(_FEWEST_QUEUED, 2 * size * max(self.pool.size, self.expected_workers))
         return max(usual, _TURN_TASKS) if self.awaits_turn else usual
 
@@ -97,7 +70,7 @@ class PhaseState:
             StepState(
                 pool,
                 BundleSizer(pool.step.batch_size, latency_s),
-                CrashTracker([stage.settings for stage in pool.step.stages]),
+                StepCoordinator(pool.step.settings),
             )
             for pool in pools
         ]
@@ -145,13 +118,13 @@ class PhaseState:
         """What the autoscaler is told about a step."""
         step = self.steps[position]
         pool, batch, measured = step.pool, step.pool.step.batch_size, step.sizer.seconds_per_task
-        at_work = [now - worker.since for worker in pool.workers.values() if worker.works]
-        longest_s = max([*at_work, *(call.sample.seconds for call in step.paused.values())], default=0)
+        at_work = [now - worker.since for worker in pool.workers.values() if worker.bundles]
+        longest_s = max([*at_work, *(w.unfinished.seconds for w in pool.workers.values())], default=0)
         return StepSnapshot(
             now=now,
             ready=pool.states["ready"],
             starting=pool.coming,
-            idle_s=[now - w.since for w in pool.workers.values() if w.state == "ready" and not w.works],
+            idle_s=[now - w.since for w in pool.workers.values() if w.state == "ready" and not w.bundles],
             busy_s=pool.busy_s + sum(at_work),
             startup_s=pool.startup_s,
             queued=step.queue.tasks,

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from curator_exec._model.cluster import Cluster
 from curator_exec._model.errors import CapacityError
 from curator_exec._planning.fit import asks, describe, phase_shortfalls
 from curator_exec._planning.needs import UNIT, Amounts
-from curator_exec._planning.session import Demand
 from curator_exec._scheduler.workers import WorkerHandle
 from curator_exec._spec.spec import StepSpec
 
@@ -33,7 +32,7 @@ class CapacityWatchdog:
         steps: Sequence[StepSpec],
         cluster: Cluster,
         others: Mapping[str, Amounts],
-        hopeless: Sequence[Demand],
+        hopeless: Collection[StepSpec],
     ) -> str | None:
         """What `blocked`, those of the phase's `steps` that have no room, wait for, once that is worth saying."""
         if not blocked:
@@ -43,13 +42,13 @@ class CapacityWatchdog:
         self._since = now if self._since is None else self._since
         waited, problems = now - self._since, phase_shortfalls(steps, cluster.nodes)
         has = f"The cluster has: {describe(cluster.nodes)}."
-        if any(demand.settings == step.settings for demand in hopeless for step in blocked) and problems:
+        if any(step in hopeless for step in blocked) and problems:
             verdict = "The autoscaler cannot add that: no node type has it, or max_workers is too low."
             raise CapacityError("\n".join([*problems, f"{verdict} {has}"]))
         if problems and not cluster.can_grow and waited > min(self._timeout_s, _REPLACEMENT_S):
             raise CapacityError("\n".join([*problems, has]))
         what = f"resources that other jobs hold ({_held(others)})"
-        if problems:
+        if problems or (cluster.can_grow and not any(others.values())):
             what = "the autoscaler to add nodes" if cluster.can_grow else "a node to replace the lost one"
         needs = "; ".join(f"stage {step.name!r} needs {asks(step)}" for step in blocked)
         if waited > max(self._timeout_s, _QUIET_S):
@@ -79,8 +78,8 @@ class CapacityWatchdog:
         for worker in workers:
             if worker.state == "asked" and now - worker.since > limit:
                 raise CapacityError(
-                    f"stage {worker.pool.step.name!r}: the engine started no worker with {worker.seat.resources} "
-                    f"on the node {worker.seat.node.id[:12]} within {limit:g} s. See that node's logs"
+                    f"stage {worker.pool.step.name!r}: the engine started no worker with {worker.slot.resources} "
+                    f"on the node {worker.slot.node.id[:12]} within {limit:g} s. See that node's logs"
                 )
 
 

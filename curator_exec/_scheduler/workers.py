@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Iterator, Mapping
+from typing import Literal, Protocol
 
 import attrs
 
 from curator_exec._model.cluster import Node
-from curator_exec._model.settings import Fixed, PerNode
-from curator_exec._planning.bundle_size import MOST_IN_FLIGHT
-from curator_exec._planning.engine import Logged, PhaseEvent
-from curator_exec._planning.needs import resources_on
-from curator_exec._planning.session import Died, Placed, Seat, Session, Started, Stopped
+from curator_exec._model.settings import Fixed, PerNode, Resources
+from curator_exec._planning.bundle_size import MOST_IN_FLIGHT, Sample
+from curator_exec._planning.engine import PhaseEvent, PhasePlan
+from curator_exec._planning.plan import StepPlan
 from curator_exec._spec.spec import StepSpec
-from curator_exec._worker.bundle import WorkerEvent
-from curator_exec._worker.messages import Result
+from curator_exec._worker.events import WorkerContext, WorkerEvent
+from curator_exec._worker.step_runner import StepRunner
 
 Emit = Callable[[PhaseEvent], None]
 State = Literal["asked", "starting", "ready", "draining", "stopping"]
@@ -27,20 +27,64 @@ _CLAIM_S = 30.0
 _LINGER_S = 1.5  # How long an engine may still count the resources of a worker that has ended.
 
 
+@attrs.frozen(kw_only=True, eq=False)
+class WorkerSlot:
+    """The place that the scheduler has chosen for one worker.
+
+    Attributes:
+        resources: What the worker reserves, with `gpu_memory_gb` turned into a share of this node's GPUs.
+        runner: What is to run in the worker's process.
+    """
+
+    id: str
+    step: StepSpec
+    plan: StepPlan
+    node: Node
+    resources: Resources
+    runner: StepRunner
+
+    def context(
+        self, folder: str = "", devices: Mapping[str, tuple[str, ...]] | None = None
+    ) -> WorkerContext:
+        """What the runner is started with. It also makes the events that a backend reports itself."""
+        return WorkerContext(
+            step=self.step.index,
+            worker_id=self.id,
+            node_id=self.node.id,
+            folder=folder,
+            devices=devices or {},
+        )
+
+
+class _Starter(Protocol):
+    def start(self, slot: WorkerSlot) -> None: ...
+    def stop(self, slot: WorkerSlot) -> None: ...
+
+
 @attrs.define(eq=False)
 class WorkerHandle:
-    """One worker. `since` is when it entered its state, or last got or answered work."""
+    """One worker.
 
-    seat: Seat
+    Attributes:
+        since: When it entered its state, or last got or answered a bundle.
+        bundles: The origins of the bundles that it holds, oldest first.
+        tasks, credit: How many tasks it holds and, for a concurrent step, how many it has asked to hold.
+        unfinished: What it has spent and given since a task last ended there.
+    """
+
+    slot: WorkerSlot
     pool: WorkerPool
     asked_at: float
     since: float
     state: State = "asked"
-    works: list[int] = attrs.field(factory=list)
+    bundles: list[int] = attrs.field(factory=list)
+    tasks: int = 0
+    credit: int = 0
+    unfinished: Sample = Sample()
 
     @property
     def leaving(self) -> bool:
-        """Whether it gets no more work."""
+        """Whether it gets no more bundles."""
         return self.state in ("draining", "stopping")
 
 
@@ -78,22 +122,25 @@ class WorkerPool:
         return len(self._by_load[0])
 
     def pick(self, depth: int, node_id: str | None) -> WorkerHandle | None:
-        """The least loaded ready worker that holds fewer than `depth` works, on `node_id` if one is there."""
+        """The least loaded ready worker that holds fewer than `depth` bundles, on `node_id` if one is there."""
         for free in self._by_load[:depth]:
             if free:
                 # An elastic pool favours the worker that worked last, so that a surplus one stays idle and leaves.
                 order = iter(free.values()) if self._is_fixed else reversed(free.values())
                 first = next(order)
                 nearby = itertools.chain([first], itertools.islice(order, _NEARBY if node_id else 0))
-                return next((worker for worker in nearby if worker.seat.node.id == node_id), first)
+                return next((worker for worker in nearby if worker.slot.node.id == node_id), first)
         return None
 
     def reindex(self, worker: WorkerHandle) -> None:
-        """Call after a worker's state or works have changed."""
+        """Call after a worker's state or bundles have changed. A concurrent one counts as holding one while it has room."""
         for bucket in self._by_load:
-            bucket.pop(worker.seat.id, None)
-        if worker.state == "ready" and worker.seat.id in self.workers:
-            self._by_load[len(worker.works)][worker.seat.id] = worker
+            bucket.pop(worker.slot.id, None)
+        load = len(worker.bundles)
+        if load and self.step.settings.concurrent:
+            load = 1 if worker.credit - worker.tasks >= self.step.batch_size else MOST_IN_FLIGHT
+        if worker.state == "ready" and worker.slot.id in self.workers:
+            self._by_load[load][worker.slot.id] = worker
 
 
 class WorkerManager:
@@ -103,116 +150,82 @@ class WorkerManager:
         numbers: Gives each worker of the run a number of its own.
     """
 
-    def __init__(
-        self, steps: Sequence[StepSpec], session: Session, emit: Emit, numbers: Iterator[int]
-    ) -> None:
-        self.pools = [WorkerPool(step) for step in steps]
+    def __init__(self, phase: PhasePlan, engine: _Starter, emit: Emit, numbers: Iterator[int]) -> None:
+        self.pools = [WorkerPool(step) for step in phase.steps]
         self.workers: dict[str, WorkerHandle] = {}
         self.changed = True
         self._claim_s = _CLAIM_S
-        self._session, self._emit, self._numbers = session, emit, numbers
-        self._ended: deque[tuple[float, Seat]] = deque()
+        self._phase, self._engine, self._emit, self._numbers = phase, engine, emit, numbers
+        self._ended: deque[tuple[float, WorkerSlot]] = deque()
 
     def start_worker(self, pool: WorkerPool, node: Node) -> None:
         """Ask the engine for one more worker."""
-        step, now = pool.step, time.monotonic()
-        resources = resources_on(step.settings.resources, node) or step.settings.resources
-        seat = Seat(id=f"{step.index}-{next(self._numbers)}", step=step.index, node=node, resources=resources)
-        self._session.start(seat)
-        self.workers[seat.id] = pool.workers[seat.id] = WorkerHandle(seat, pool, now, now)
+        step, position, now = pool.step, self.pools.index(pool), time.monotonic()
+        slot = WorkerSlot(
+            id=f"{step.index}-{next(self._numbers)}",
+            step=step,
+            plan=self._phase.plans[position],
+            node=node,
+            resources=node.resolve(step.settings.resources) or step.settings.resources,
+            runner=copy.copy(self._phase.runners[position]),
+        )
+        self._engine.start(slot)
+        self.workers[slot.id] = pool.workers[slot.id] = WorkerHandle(slot, pool, now, now)
         pool.states["asked"] += 1
-        self._report(seat, kind="starting")
+        self._emit(slot.context().event("starting"))
 
     def drain(self, worker: WorkerHandle, *, at_once: bool = False) -> None:
-        """Stop a worker once it has answered its work."""
+        """Stop a worker once it has answered its bundles."""
         if worker.state == "asked" and time.monotonic() - worker.since >= self._claim_s:
-            self._claim_s *= 2  # Or the node is only slow, and its next worker needs longer.
-        if worker.works and not at_once:
+            self._claim_s *= 2  # The node may only be slow, and then its next worker needs longer.
+        if worker.bundles and not at_once and worker.state != "stopping":
             self._move(worker, "draining")
         elif worker.state != "stopping":
             self._move(worker, "stopping")
-            self._session.stop(worker.seat)
+            self._engine.stop(worker.slot)
 
-    def sent(self, worker: WorkerHandle, work_id: int) -> None:
-        """Note that a worker was sent work."""
-        if not worker.works:
-            worker.since = time.monotonic()
-        worker.works.append(work_id)
+    def answered(self, worker: WorkerHandle) -> None:
+        """Call after a worker's result has been taken in."""
         worker.pool.reindex(worker)
-
-    def answered(self, worker: WorkerHandle, result: Result, next_work: int | None = None) -> None:
-        """Note that a worker has answered. One that is spent is stopped, and the resource manager replaces it.
-
-        Args:
-            next_work: The work that will continue its paused call. The worker counts as holding it already.
-        """
-        worker.works.remove(result.work)
-        if next_work is not None:
-            worker.works.append(next_work)
-        worker.pool.reindex(worker)
-        worker.pool.busy_s += result.seconds
-        seat = worker.seat
-        self._emit(
-            WorkerEvent.of_result(
-                seat.step,
-                seat.id,
-                seat.node.id,
-                attrs.evolve(result, spent=result.spent and not worker.leaving),
-            )
-        )
         if worker.state != "stopping":
             worker.since = time.monotonic()
-            if result.spent or worker.leaving:
+            if worker.leaving and not worker.bundles:
                 self.drain(worker)
 
-    def handle(self, event: Placed | Started | Stopped | Died) -> None:
-        """Follow a worker's life."""
-        if (worker := self.workers.get(event.seat.id)) is None:
+    def handle(self, event: WorkerEvent) -> None:
+        """Follow a worker's life, and pass the event on to the driver."""
+        if (worker := self.workers.get(event.worker_id)) is None:
             return
-        self.changed = True
-        match event:
-            case Placed() if worker.state == "asked":
-                self._move(worker, "starting")
-            case Started(reply=reply) if reply.fault:
-                self._report(worker.seat, kind="failed", reply=reply)
-                self.drain(worker)
-            case Started(reply=reply) if worker.leaving:
-                self._emit(Logged(reply.lines))
-            case Started(reply=reply):
-                worker.pool.startup_s = time.monotonic() - worker.asked_at
-                self._move(worker, "ready")
-                self._report(worker.seat, kind="ready", reply=reply)
-            case Stopped(reply=last_reply):
-                self._remove(worker)
-                self._report(worker.seat, kind="ended", reply=last_reply)
-            case Died():
-                self._remove(worker)
-                self._emit(Logged(event.lines))
-                blameless = event.node_lost or event.inputs_lost or worker.leaving
-                self._report(worker.seat, kind="died", cause="" if blameless else event.crash.cause)
+        if event.kind == "starting" and worker.state == "asked":
+            self._move(worker, "starting")
+        elif event.kind == "ready" and worker.state in ("asked", "starting"):
+            worker.pool.startup_s = time.monotonic() - worker.asked_at
+            self._move(worker, "ready")
+        elif event.kind == "failed":
+            self.drain(worker)
+        elif event.kind in ("ended", "died"):
+            del self.workers[event.worker_id], worker.pool.workers[event.worker_id]
+            worker.pool.states[worker.state] -= 1
+            worker.pool.reindex(worker)
+            self._ended.append((time.monotonic(), worker.slot))
+            self.changed = True
+        if worker.leaving and event.crash and event.crash.hook != "teardown":
+            event = attrs.evolve(event, crash=None)  # Its set-up does not count as failed.
+        self._emit(event)
 
-    def holding(self) -> list[Seat]:
-        """The seats that hold resources. One that is long without a process may have lost them to another job."""
+    def holding(self) -> list[WorkerSlot]:
+        """The slots that hold resources. One that is long without a process may have lost them to another job."""
         now = time.monotonic()
-        return [w.seat for w in self.workers.values() if w.state != "asked" or now - w.since < self._claim_s]
+        return [w.slot for w in self.workers.values() if w.state != "asked" or now - w.since < self._claim_s]
 
-    def just_ended(self) -> Iterator[Seat]:
-        """The seats that have just ended. An engine may still count their resources as taken."""
+    def just_ended(self) -> Iterator[WorkerSlot]:
+        """The slots that have just ended. An engine may still count their resources as taken."""
         while self._ended and time.monotonic() - self._ended[0][0] > _LINGER_S:
             self._ended.popleft()
-        return (seat for _, seat in self._ended)
-
-    def _report(self, seat: Seat, **facts: Any) -> None:
-        self._emit(WorkerEvent(step=seat.step, worker_id=seat.id, node_id=seat.node.id, **facts))
+        return (slot for _, slot in self._ended)
 
     def _move(self, worker: WorkerHandle, state: State) -> None:
         worker.pool.states[worker.state] -= 1
         worker.pool.states[state] += 1
         worker.state, worker.since, self.changed = state, time.monotonic(), True
         worker.pool.reindex(worker)
-
-    def _remove(self, worker: WorkerHandle) -> None:
-        del self.workers[worker.seat.id], worker.pool.workers[worker.seat.id]
-        worker.pool.states[worker.state] -= 1
-        worker.pool.reindex(worker)
-        self._ended.append((time.monotonic(), worker.seat))

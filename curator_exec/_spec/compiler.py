@@ -25,7 +25,7 @@ def compile_pipeline(
 ) -> PipelineSpec:
     """Compile `stages`, or raise one `SpecError` with every problem. It does no I/O.
 
-    `split_source` keeps the first stage in a step of its own, so that a checkpoint can see its outputs.
+    `split_source` ends a step at each source stage, so that a checkpoint can see its outputs.
     """
     return compile_members(name, expand(stages), fuse=fuse, split_source=split_source)
 
@@ -54,11 +54,6 @@ def compile_members(
         except SpecError as error:
             problems += error.problems
     problems += _column_problems(specs)
-    if split_source and specs and isinstance(specs[0].stage, Fork):
-        problems.append(
-            f"stage {specs[0].name!r}: a checkpoint cannot tell which input is finished when the sources are "
-            "inside branches: put one reader before the Branch, or pass inputs"
-        )
     if problems:
         raise SpecError(*problems)
     specs = _branches_in_line(specs) if forks else specs
@@ -147,7 +142,7 @@ def _branches_in_line(specs: Sequence[_Spec]) -> list[_Spec]:
 
 def _phases(specs: Sequence[_Spec], fuse: bool, split_source: bool) -> Iterator[PhaseSpec]:
     steps: list[StepSpec] = []
-    indices = itertools.count()
+    indices, sources = itertools.count(), set(_source_names(specs) if split_source else ())
     for position, spec in enumerate(specs):
         if isinstance(spec, BarrierSpec):
             yield PhaseSpec(steps=tuple(steps), barrier=spec)
@@ -158,7 +153,7 @@ def _phases(specs: Sequence[_Spec], fuse: bool, split_source: bool) -> Iterator[
             boundary = "it follows a barrier" if position else "it is the first stage"
         elif not fuse:
             boundary = "fusion is off"
-        elif split_source and position == 1:
+        elif steps[-1].is_source:
             boundary = "the checkpoint records the source's outputs"
         else:
             boundary = _why_apart(steps[-1], spec)
@@ -166,8 +161,23 @@ def _phases(specs: Sequence[_Spec], fuse: bool, split_source: bool) -> Iterator[
             steps.append(StepSpec(index=next(indices), stages=(spec,), boundary=boundary))
         else:
             steps[-1] = attrs.evolve(steps[-1], stages=(*steps[-1].stages, spec))
+        steps[-1] = attrs.evolve(steps[-1], is_source=spec.name in sources)
     if steps:
         yield PhaseSpec(steps=tuple(steps), barrier=None)
+
+
+def _source_names(specs: Sequence[_Spec]) -> Iterator[str]:
+    """The first stage or, if the pipeline begins with a `Branch`, the first stage of each branch."""
+    unread: set[routes.Markers] = {()}
+    for spec in specs:
+        reached = {branch for branch in unread if branch[: len(spec.branch)] == spec.branch}
+        unread -= reached
+        if isinstance(fork := spec.stage, Fork):
+            unread |= {
+                (*branch, fork.first_marker + n) for branch in reached for n in range(len(fork.branches))
+            }
+        elif reached:
+            yield spec.name
 
 
 def _why_apart(step: StepSpec, after: StageSpec) -> str | None:

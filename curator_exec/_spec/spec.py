@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import attrs
@@ -50,11 +51,17 @@ class StageGroup:
 
 @attrs.frozen(kw_only=True)
 class StepSpec:
-    """Stages that share their workers. `boundary` says why they are not fused with the step before."""
+    """Stages that share their workers.
+
+    Attributes:
+        boundary: Why they are not fused with the step before.
+        is_source: The last of them finds the sources that a checkpoint records.
+    """
 
     index: int
     stages: tuple[StageSpec, ...]
     boundary: str
+    is_source: bool = False
 
     @property
     def name(self) -> str:
@@ -70,6 +77,16 @@ class StepSpec:
     def batch_size(self) -> int:
         """How many tasks one call takes."""
         return self.settings.batch_size if self.stages[0].batches else 1
+
+    @property
+    def first_credit(self) -> int:
+        """How many tasks a worker that holds nothing can begin at once. One task's rows may keep it busy."""
+        return self.batch_size * (1 if self.settings.per_row else self.settings.concurrency)
+
+    def with_settings(self, change: Callable[[Settings], Settings]) -> StepSpec:
+        """A copy in which each stage has the settings that `change` makes of its own."""
+        stages = (attrs.evolve(stage, settings=change(stage.settings)) for stage in self.stages)
+        return attrs.evolve(self, stages=tuple(stages))
 
 
 @attrs.frozen(kw_only=True)

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import math
 import os
+import resource
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
@@ -16,6 +17,15 @@ DEVICE_VARIABLES = {
     "HPU": "HABANA_VISIBLE_MODULES",
     "TPU": "TPU_VISIBLE_CHIPS",
 }
+_THREAD_VARIABLES = (
+    *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS"),
+    *("VECLIB_MAXIMUM_THREADS", "RAYON_NUM_THREADS", "POLARS_MAX_THREADS"),
+)
+
+
+def thread_variables(cpus: float) -> dict[str, str]:
+    """The environment variables that hold numerical libraries to a thread for each whole CPU."""
+    return dict.fromkeys(_THREAD_VARIABLES, str(max(1, math.floor(cpus))))
 
 
 def usable_cpus(root: str = "/") -> int:
@@ -35,6 +45,13 @@ def usable_memory_gb(root: str = "/") -> float:
         min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *(limit for (limit,) in limits)])
         / 2**30
     )
+
+
+def peak_memory() -> int:
+    """The most RAM that this process has held, in bytes."""
+    with contextlib.suppress(OSError, IndexError):  # On Linux, getrusage would report the parent's peak.
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def _cgroup_limits(root: Path, controller: str, v1_files: Sequence[str], v2_file: str) -> Iterator[list[int]]:
@@ -62,8 +79,9 @@ def gpu_ids() -> list[str]:
     import subprocess
 
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        # CUDA stops at the first entry that names no device. Slurm writes "NoDevFiles" for a job without GPUs.
         return list(
-            itertools.takewhile(lambda device: device not in ("", "-1"), map(str.strip, visible.split(",")))
+            itertools.takewhile(re.compile(r"\d+$|GPU-|MIG-").match, map(str.strip, visible.split(",")))
         )
     try:
         listed = subprocess.run(

@@ -18,13 +18,15 @@ def exit_cause(status: int) -> str:
     )
 
 
-def die_with_parent(lifeline: int) -> None:
-    """End this process's group when the parent does. It holds the pipe's other end, and never writes to it."""
+def die_with_parent(lifeline: int, *, group: bool = True) -> None:
+    """End this process, or its whole group, when the parent ends. That holds the pipe's other end, and never writes."""
+    target = -os.getpid() if group else os.getpid()
     if sys.platform == "linux":  # The kernel sends the signal, so it works while a call holds the GIL.
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, target)
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
     else:
+        os.set_blocking(lifeline, True)
         threading.Thread(
-            target=lambda: (os.read(lifeline, 1), os.killpg(0, signal.SIGKILL)), daemon=True
+            target=lambda: (os.read(lifeline, 1), os.kill(target, signal.SIGKILL)), daemon=True
         ).start()

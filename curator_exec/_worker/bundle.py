@@ -1,54 +1,22 @@
-"""What travels through an engine: tasks, with the account of what happened to them upstream."""
+"""What a worker takes and gives: bundles of tasks, and the account of what happened to them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import attrs
 
 from curator_exec._authoring.context import TaskId
 from curator_exec._model.errors import BackendError
-from curator_exec._worker.codec import Payload
-from curator_exec._worker.ids import describe_ids, format_id, joined
-from curator_exec._worker.messages import ErrorInfo, Reply, Result, StageCounters
+from curator_exec._model.routes import Source
+from curator_exec._worker.codec import LARGE, Payload
+from curator_exec._worker.crashes import Crash
+from curator_exec._worker.events import WorkerEvent
+from curator_exec._worker.ids import describe_ids, format_id, joined, pick
+from curator_exec._worker.messages import ErrorInfo, StageCounters
 
-
-@attrs.frozen(kw_only=True)
-class WorkerEvent:
-    """Something happened to a worker. The report's timeline and the rule about failed set-ups use these.
-
-    Attributes:
-        step: The step's index in the pipeline.
-        kind: "starting" when it is asked for, "ready" or "failed" after set-up, "worked" after some tasks,
-            "ended" after a stop, and "died".
-        reply: What the worker said about itself.
-        cause: Why it died. Empty if it is not to blame, as when its node was lost.
-    """
-
-    step: int
-    worker_id: str
-    node_id: str
-    kind: Literal["starting", "ready", "failed", "worked", "ended", "died"]
-    reply: Reply | None = None
-    cause: str = ""
-    tasks: int = 0
-    seconds: float = 0
-    output_bytes: int = 0
-
-    @classmethod
-    def of_result(cls, step: int, worker_id: str, node_id: str, result: Result) -> WorkerEvent:
-        """The part of a result that is about the worker."""
-        return cls(
-            step=step,
-            worker_id=worker_id,
-            node_id=node_id,
-            kind="worked",
-            reply=Reply(**{field.name: getattr(result, field.name) for field in attrs.fields(Reply)}),
-            tasks=result.consumed,
-            seconds=result.seconds,
-            output_bytes=sum(part.nbytes for part in result.parts),
-        )
+MOST_BYTES = 64 * 2**20  # A bundle holds no more, and with this much output a worker hands the rest back.
 
 
 @attrs.define
@@ -62,12 +30,12 @@ class Account:
 
     counters: dict[str, StageCounters] = attrs.field(factory=dict)
     failures: list[ErrorInfo] = attrs.field(factory=list)
-    sources: list[tuple[int, str]] = attrs.field(factory=list)
+    sources: list[tuple[Source, str]] = attrs.field(factory=list)
     events: list[WorkerEvent] = attrs.field(factory=list)
 
     def count(self, stage: str) -> StageCounters:
         """The counters of `stage`."""
-        return self.counters.setdefault(stage, StageCounters())
+        return self.counters.get(stage) or self.counters.setdefault(stage, StageCounters())
 
     def add(self, other: Account) -> None:
         """Take in a copy of all that `other` holds."""
@@ -76,11 +44,6 @@ class Account:
         self.failures += other.failures
         self.sources += other.sources
         self.events += other.events
-
-    def add_result(self, stages: Sequence[str], sent: Sequence[TaskId], result: Result) -> None:
-        """Take in a worker's result. Raises unless each task that it consumed has exactly one fate."""
-        _check_fates("+".join(stages), sent[: result.consumed + bool(result.paused_at)], result)
-        self.add(Account(dict(zip(stages, result.counters, strict=False)), result.failures, result.sources))
 
 
 class Stamp(NamedTuple):
@@ -96,16 +59,19 @@ class Stamp(NamedTuple):
 
 @attrs.frozen(kw_only=True, eq=False)
 class Bundle:
-    """Tasks on their way through a phase. An engine moves it, by pickle protocol 5, and never changes it.
+    """Tasks on their way through a phase. A backend moves it by pickle protocol 5.
 
     Attributes:
-        origin: The number of the submission that it descends from.
+        origin: The number under which it, or the bundle that it descends from, was submitted.
         step: The position in the phase of the step that takes it next. Other steps pass it on as it is.
-        returning: No step takes it: the driver regroups its tasks, and submits them again.
+        returning: No step takes it. The driver regroups its tasks, and submits them again.
         stamps: One for each step at which the submission was split.
-        finished: For the call of a source stage in a run with a checkpoint: the keys of the sources to skip.
         following: How many more inputs the phase will get, if that is known.
         unlike_earlier: What was measured on earlier tasks says nothing about these.
+        budget_s: After this long the worker hands the rest back, so that a wrong guess at its size is cheap.
+        crashes: The earlier crashes on its tasks.
+        may_pause: Whether the worker may answer in the middle of a reader's long call.
+        delivered: For each task whose call was paused: how many outputs it has given.
     """
 
     ids: Sequence[TaskId]
@@ -116,24 +82,69 @@ class Bundle:
     returning: bool = False
     stamps: tuple[Stamp, ...] = ()
     account: Account = attrs.field(factory=Account)
-    finished: Set[str] | None = None
     following: int | None = None
     unlike_earlier: bool = False
+    budget_s: float = 0
+    crashes: tuple[Crash, ...] = ()
+    may_pause: bool = False
+    delivered: Mapping[TaskId, int] = attrs.field(factory=dict)
 
 
-def _check_fates(step: str, consumed: Sequence[TaskId], result: Result) -> None:
-    outputs = joined([part.ids for part in result.parts])
-    if not result.dropped and not result.failures and outputs == consumed:
-        return
-    fates = [*outputs, *result.dropped, *(fault.task_id or () for fault in result.failures)]
-    expected, distinct = set(consumed), set(fates)
-    answered, lengths = distinct & expected, {len(task_id) for task_id in expected}
-    for fate in distinct - expected:
-        parent = next((fate[:n] for n in lengths if fate[:n] in expected), None)
-        if parent is None:
-            raise BackendError(f"stage {step!r}: the engine answered for task {format_id(fate)}, never sent")
-        answered.add(parent)
-    if len(distinct) < len(fates):
-        raise BackendError(f"stage {step!r}: the engine delivered an output twice")
-    if missing := expected - answered:
-        raise BackendError(f"stage {step!r}: the engine lost {describe_ids(missing)}")
+@attrs.define(kw_only=True)
+class Result:
+    """A worker's answer to the bundle with this `origin`. A concurrent step may give several for one bundle.
+
+    Attributes:
+        ended: The positions in the bundle of the tasks that have ended as `outputs`, in `dropped`, or as failures.
+        is_last: The tasks that have not ended by now are handed back.
+        paused: The position of a task whose call has paused, and how many outputs it has given in all.
+        must_stop: A task has failed, and its stage does not skip failures.
+        inputs_lost: The bundle's stored payload could not be loaded.
+        credit: For a concurrent step: how many tasks the worker wants to hold, those that it has included.
+    """
+
+    origin: int
+    ended: Sequence[int] = range(0)
+    outputs: list[Bundle] = attrs.field(factory=list)
+    dropped: list[TaskId] = attrs.field(factory=list)
+    account: Account = attrs.field(factory=Account)
+    seconds: float = 0
+    is_last: bool = True
+    paused: tuple[int, int] | None = None
+    must_stop: bool = False
+    inputs_lost: bool = False
+    credit: int = 0
+
+    def replace_large(self, replace: Callable[[Payload], Payload]) -> None:
+        """Replace each large payload among the outputs, in order. A backend uses this to keep them off the driver."""
+        self.outputs = [
+            attrs.evolve(bundle, payload=replace(bundle.payload)) if bundle.nbytes >= LARGE else bundle
+            for bundle in self.outputs
+        ]
+
+    def take_large(self) -> list[Payload]:
+        """Take the large payloads out, to send them apart. The receiver puts them back with `replace_large`."""
+        large = [bundle.payload for bundle in self.outputs if bundle.nbytes >= LARGE]
+        self.replace_large(lambda _: Payload(()))
+        return large
+
+    def check(self, step: str, sent: Sequence[TaskId]) -> None:
+        """Raise unless each task of `sent` that has ended, or paused, has exactly one fate."""
+        ended = pick(sent, [*self.ended, self.paused[0]] if self.paused else self.ended)
+        outputs, failures = joined([bundle.ids for bundle in self.outputs]), self.account.failures
+        if not self.dropped and not failures and outputs == ended:
+            return
+        fates = [*outputs, *self.dropped, *(fault.task_id or () for fault in failures)]
+        expected, distinct = set(ended), set(fates)
+        answered, lengths = distinct & expected, {len(task_id) for task_id in expected}
+        for fate in distinct - expected:
+            parent = next((fate[:n] for n in lengths if fate[:n] in expected), None)
+            if parent is None:
+                raise BackendError(
+                    f"stage {step!r}: the engine answered for task {format_id(fate)}, never sent"
+                )
+            answered.add(parent)
+        if len(distinct) < len(fates):
+            raise BackendError(f"stage {step!r}: the engine delivered an output twice")
+        if missing := expected - answered:
+            raise BackendError(f"stage {step!r}: the engine lost {describe_ids(missing)}")

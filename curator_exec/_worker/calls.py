@@ -1,305 +1,274 @@
-"""Runs one piece of work through a step's stages: batches, ids, retries, failures and counts."""
+"""Takes tasks through a step's stages: batches, rows, ids, failures and counts."""
 
 from __future__ import annotations
 
 import contextlib
-import math
-import time
-from collections.abc import Callable, Iterator, Sequence
-from types import GeneratorType
+import functools
+from collections import Counter
+from collections.abc import Callable, Sequence, Set
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
+import attrs
+
 from curator_exec._authoring.composite import Fork
-from curator_exec._authoring.context import Call, TaskId, active
+from curator_exec._authoring.context import TaskId, active
 from curator_exec._authoring.stage import ProcessingStage
 from curator_exec._model import routes
 from curator_exec._model.settings import Settings
-from curator_exec._worker.attempts import (
-    ABSENT,
-    STOPPING,
-    GaveUpError,
-    HaltedError,
-    backoff_s,
-    error_info,
-    snapshot,
-    with_input,
-)
-from curator_exec._worker.codec import Encoded, decode
-from curator_exec._worker.journal import Journal
-from curator_exec._worker.log_capture import LogCapture
-from curator_exec._worker.messages import ErrorInfo, Result, StageCounters, Work
+from curator_exec._util.row_calls import RowCalls
+from curator_exec._worker.attempts import Attempts, GaveUpError, WrongLengthError
+from curator_exec._worker.bundle import Bundle
+from curator_exec._worker.callers import Caller, HaltedError
+from curator_exec._worker.codec import Encoded, decode, encode
+from curator_exec._worker.faults import ABSENT, SkippedRows, rows_in, rows_out, snapshot, with_input
+from curator_exec._worker.messages import numbered_key
 from curator_exec._worker.outbox import Outbox
-from curator_exec._worker.pausing import PausedCalls, can_pause, portion
-from curator_exec._worker.rows import call_rows_in_turn
+from curator_exec._worker.pausing import PausedCalls, can_pause
 
 
-def rows_in(task: object) -> int:
-    """How many rows a task stands for in reports."""
-    try:
-        rows = getattr(task, "num_rows", 1)
-    except Exception:
-        return 1
-    return rows if type(rows) is int else 1
+@attrs.define(kw_only=True)
+class Step:
+    """A step's stages in a worker, once they are set up.
+
+    Attributes:
+        finished: For a source stage in a run with a checkpoint: the keys of the sources to skip.
+        identify: Gives a source its identity in the checkpoint.
+        rows_left: For each task whose rows are being called: how many have yet to end.
+        usual_rows: How many rows the latest such task had.
+    """
+
+    stages: Sequence[ProcessingStage[Any, Any]]
+    settings: Sequence[Settings]
+    caller: Caller
+    keep_failed: bool
+    finished: Set[str] | None
+    identify: Callable[[Any], str]
+    rows_left: dict[TaskId, int] = attrs.field(factory=dict)
+    usual_rows: int = 0
+    paused_calls: PausedCalls = attrs.field(factory=PausedCalls)
 
 
-def add_reports(counters: StageCounters, call: Call, task_id: TaskId) -> None:
-    """Count what a successful call reported about itself."""
-    for kind, name, amount in call.reports:
-        if kind == "claim":
-            counters.claims.append((task_id, name))
-        elif kind == "failure":
-            counters.failed_parts.append(amount)
-        else:
-            counts = counters.metrics if kind == "metric" else counters.drops
-            counts[name] = counts.get(name, 0) + amount
-    call.reports.clear()
+class Calls:
+    """The calls on one bundle's tasks. Each task goes through all the stages before the next one starts."""
 
-
-class WorkRunner:
-    """One piece of work on its way. Each task goes through all the stages before the next one starts."""
-
-    def __init__(
-        self,
-        work: Work,
-        stages: Sequence[ProcessingStage[Any, Any]],
-        settings: Sequence[Settings],
-        *,
-        journal: Journal,
-        logs: LogCapture,
-        identify: Callable[[Any], str],
-        keep_failed: bool,
-        paused_calls: PausedCalls,
-    ) -> None:
-        self.work, self.stages, self.settings = work, stages, settings
-        self.journal, self.logs, self.keep_failed = journal, logs, keep_failed
-        self._batched = [stage._batches() for stage in stages]
-        self._last = len(stages) - 1
-        self._first_numbers = [stage.first_marker if type(stage) is Fork else 0 for stage in stages]
-        self.has_branches = any(self._first_numbers) or any(each.branch for each in settings)
-        self.call = Call()
-        self.outbox = Outbox(work, identify)
-        self.result = self._new_result()
-        self.must_stop = self.halted = False
-        self.paused_calls, self.paused_at = paused_calls, 0
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether each call takes one task and is made once, with nothing to remember or record for it."""
-        return not (
-            self.keep_failed
-            or self.work.records
-            or any(self._batched)
-            or self.has_branches
-            or any(s.retries or s.timeout_s or s.max_calls or s.per_row for s in self.settings)
-        )
+    def __init__(self, step: Step, bundle: Bundle, attempts: Attempts) -> None:
+        self._step, self._bundle, self._attempts = step, bundle, attempts
+        self._stages, self._settings, self._caller = step.stages, step.settings, step.caller
+        self._batched = [stage._batches() for stage in step.stages]
+        self.has_branches = any(type(s) is Fork for s in step.stages) or any(s.branch for s in step.settings)
 
     def next_stage(self, k: int, task_id: TaskId) -> int | None:
         """The first stage, from `k` on, that is called on this task."""
-        later = enumerate(self.settings[k:], k)
+        if not self.has_branches:
+            return k if k < len(self._stages) else None
+        later = enumerate(self._settings[k:], k)
         return next((at for at, settings in later if routes.takes(settings.branch, task_id)), None)
 
-    def take_over(
-        self, k: int, task_id: TaskId, task: Any, item: Encoded | None, outcome: Callable[[], Any]
-    ) -> None:
-        """Finish a task whose call of stage `k` has been made. `outcome` returns or raises what that did."""
-        active.call = self.call
-        try:
-            self._advance(k, task_id, task, item, outcome)
-        finally:
-            active.call = None
-        self.result.consumed += not self.paused_at
+    async def run(self, outbox: Outbox, ids: Sequence[TaskId], items: Sequence[Encoded]) -> None:
+        """Take one task, or one batch, through the step. A batch that fails is called again task by task."""
+        if len(ids) > 1:
+            with contextlib.suppress(GaveUpError):
+                await self._call(outbox, 0, ids, lambda: list(map(decode, items)))
+                return
+        first = functools.partial(self.advance, outbox, self.next_stage(0, ids[0]) or 0)
+        if len(ids) == 1:
+            await first(ids[0], ABSENT, items[0])
+        else:
+            singles = zip(ids, items, strict=True)
+            await self._caller.each(
+                functools.partial(first, task_id, ABSENT, item) for task_id, item in singles
+            )
 
-    def run(self, ids: Sequence[TaskId], items: Sequence[Encoded]) -> None:
-        """Take one task, or one batch, through the step."""
-        active.call = self.call
-        try:
-            if len(ids) == 1:
-                self._advance(0, ids[0], ABSENT, items[0])
-            elif not self._batch(ids, items):
-                for task_id, item in zip(ids, items, strict=True):  # Find out whose fault it was.
-                    self._advance(0, task_id, ABSENT, item)
-        finally:
-            active.call = None
-        self.result.consumed += len(ids) - bool(self.paused_at)
-
-    def _advance(
+    async def advance(
         self,
+        outbox: Outbox,
         k: int,
         task_id: TaskId,
         task: Any,
-        item: Encoded | None,
-        outcome: Callable[[], Any] | None = None,
+        item: Encoded | None = None,
+        made: Callable[[], Any] | None = None,
     ) -> None:
-        """Try stage `k` on one task until it succeeds or has no attempts left, and pass its outputs on."""
-        if self.has_branches:
-            k, task = self.next_stage(k, task_id) or k, None if task is routes.NO_INPUT else task
-        settings, counters = self.settings[k], self.result.counters[k]
-        record = self.work.records.get((k, task_id)) if self.work.records else None
-        counters.tasks_in += 1
-        if item is None and (settings.retries or self.keep_failed):
-            item = snapshot(task)
-        if record and record.verdict:
-            self._fail(k, ErrorInfo(stage=settings.name, task_id=task_id, error=record.verdict), task, item)
-            return
-        attempt = record.attempts_spent if record else 0
-        while True:
-            if attempt:
-                self.journal.begin((self.work.id, k, task_id, 1, attempt, math.inf))
-                time.sleep(backoff_s(settings, attempt))
-            mark, started = self.outbox.count, self._begin(k, (task_id,), attempt)
-            try:
-                if item is not None and (attempt or task is ABSENT):
-                    task = decode(item)
-                rows, stage = rows_in(task), self.stages[k]
-                if outcome:
-                    slot = outcome()
-                elif self._batched[k]:
-                    slot = checked_slots(stage.process_batch([task]), 1)[0]
-                elif settings.per_row:
-                    slot = call_rows_in_turn(self, k, task_id, task)
-                else:
-                    slot = stage.process(task)
-                if type(slot) is GeneratorType:
-                    if not k and can_pause(self):
-                        slot = portion(self, task_id, slot)
-                    with self._tentative():
-                        outputs = self._open(k, task_id, slot, attempt)
-                else:
-                    outputs = self._open(k, task_id, slot)
-                break
-            except STOPPING:
-                raise
-            except BaseException as error:
-                self._undo(mark)
-                if isinstance(error, GaveUpError):
-                    self._fail(k, error.fault, task, item)
-                    return
-                if attempt >= settings.retries or item is None:
-                    self._fail(k, error_info(settings.name, error, task_id), task, item)
-                    return
-            finally:
-                counters.busy_s += time.monotonic() - started
-            attempt += 1
-            counters.retries += 1
-        del task, slot
-        if self.paused_at:  # The task counts with its last portion.
-            counters.tasks_in, rows, self.must_stop = counters.tasks_in - 1, 0, True
-        if self.call.reports:
-            add_reports(counters, self.call, task_id)
-        self._pass_on(k, task_id, rows, outputs)
+        """Take one task through the stages from `k` on. It is given as `task`, or else encoded as `item`.
 
-    def _batch(self, ids: Sequence[TaskId], items: Sequence[Encoded]) -> bool:
-        """Call the first stage on a whole batch. False means that nothing of it counts."""
-        counters, mark, started = self.result.counters[0], self.outbox.count, self._begin(0, tuple(ids), 0)
-        try:
-            tasks = [decode(item) for item in items]
-            rows = [rows_in(task) for task in tasks]
-            slots = checked_slots(self.stages[0].process_batch(tasks), len(ids))
-            with self._tentative():
-                opened = [self._open(0, task_id, slot) for task_id, slot in zip(ids, slots, strict=True)]
-        except STOPPING:
-            raise
-        except WrongLengthError as error:  # A fault of the stage, which single calls would hide.
-            raise HaltedError(error_info(self.settings[0].name, error, ids[0])) from None
-        except BaseException:
-            self._undo(mark)
-            return False
-        finally:
-            counters.busy_s += time.monotonic() - started
-        counters.tasks_in += len(ids)
-        add_reports(counters, self.call, ids[0])
-        for task_id, count, outputs in zip(ids, rows, opened, strict=True):
-            self._pass_on(0, task_id, count, outputs)
-        return True
-
-    def _begin(self, k: int, ids: tuple[TaskId, ...], attempt: int) -> float:
-        now = time.monotonic()
-        self.journal.begin((self.work.id, k, ids[0], len(ids), attempt, now))
-        self.call.ids, self.call.branch = ids, self.settings[k].branch
-        self.logs.stage = self.settings[k].name
-        return now
-
-    def _undo(self, mark: int) -> None:
-        self.call.reports.clear()
-        self.outbox.rewind(mark)
-
-    def _new_result(self) -> Result:
-        return Result(work=self.work.id, counters=[StageCounters() for _ in self.stages])
-
-    @contextlib.contextmanager
-    def _tentative(self) -> Iterator[None]:
-        """What later stages do inside the block counts only if it ends without an exception."""
-        result, must_stop, self.result = self.result, self.must_stop, self._new_result()
-        try:
-            yield
-        except BaseException:
-            self.must_stop = must_stop
-            raise
-        else:
-            for counters, more in zip(result.counters, self.result.counters, strict=True):
-                counters.add(more)
-            result.dropped += self.result.dropped
-            result.failures += self.result.failures
-        finally:
-            self.result = result
-
-    def _open(self, k: int, task_id: TaskId, slot: Any, attempt: int = 0) -> list[tuple[TaskId, int, Any]]:
-        """A slot's outputs: each one's id and rows, and the task itself unless it has been passed on.
-
-        What a generator yields goes through the later stages at once, so that only one output is held at a time.
+        Args:
+            made: The first call has been made already. This returns or raises what that did.
         """
-        if slot is None:
-            return []
-        if type(slot) is not GeneratorType:
-            return [self._emit(k, task_id or (0,), slot)]
-        outputs, ids, reports = [], self.call.ids, self.call.reports
-        for n, task in enumerate(slot, self._first_numbers[k]):
-            if task is None:
-                continue
-            output_id, rows, task = self._emit(k, (*task_id, n), task)
-            outputs.append((output_id, rows, None))
-            if task is not None:
-                self.call.reports, paused = [], time.monotonic()
-                self._advance(k + 1, output_id, task, None)
-                self.call.reports = reports
-                self.result.counters[k].busy_s -= self._begin(k, ids, attempt) - paused
-                if self.halted:
-                    raise HaltedError
-                if self.must_stop:
+        settings = self._settings[k]
+        if item is None and (settings.retries or self._step.keep_failed):
+            item = snapshot(task)
+        is_used = task is ABSENT
+
+        def fresh() -> list[Any]:
+            nonlocal is_used
+            if is_used and item is not None:
+                return [decode(item)]
+            is_used = True
+            return [None if task is routes.NO_INPUT else task]
+
+        try:
+            if settings.per_row:
+                await self._call_rows(outbox, k, task_id, fresh, can_repeat=item is not None)
+            else:
+                await self._call(outbox, k, [task_id], fresh, made, can_repeat=item is not None)
+        except GaveUpError as error:
+            # After a verdict the task stays unopened, since opening it may be what killed its workers.
+            known = None if task is ABSENT and error.fault.traceback else task
+            fault, task = with_input(error.fault, known, item, keep=self._step.keep_failed)
+            counters = outbox.account.count(settings.name)
+            counters.tasks_in += 1
+            counters.rows_in += rows_in(task) if task_id else 0
+            outbox.account.failures.append(fault)
+            if settings.on_error == "raise":
+                outbox.must_stop = True
+                self._caller.stopped |= self._caller.overlaps
+
+    async def _call(
+        self,
+        outbox: Outbox,
+        k: int,
+        ids: Sequence[TaskId],
+        fresh: Callable[[], list[Any]],
+        made: Callable[[], Any] | None = None,
+        *,
+        can_repeat: bool = True,
+    ) -> None:
+        stage, settings = self._stages[k], self._settings[k]
+
+        async def body() -> Outbox:
+            nonlocal made
+            tasks, earlier, made = fresh(), made, None
+            rows = list(map(rows_in, tasks))
+            if self._batched[k]:
+                returned: Any = stage.process_batch(tasks)
+            else:
+                returned = earlier() if earlier else stage.process(tasks[0])
+            del tasks
+            if settings.is_async and type(returned) is CoroutineType:
+                returned = await returned
+            if self._batched[k] and type(returned) is AsyncGeneratorType:
+                returned = [slot async for slot in returned]
+            slots = _checked_slots(returned, len(ids)) if self._batched[k] else [returned]
+            # Only a lone output is sure to count from the moment that it is encoded.
+            is_sure = len(ids) == 1 and type(slots[0]) is not GeneratorType and not self._caller.overlaps
+            target = outbox if is_sure else outbox.draft()
+            for task_id, count, slot in zip(ids, rows, slots, strict=True):
+                await self._pass_on(target, k, task_id, count, slot)
+            return target
+
+        counters = outbox.account.count(settings.name)
+        filled = await self._attempts.run(counters, k, ids, body, can_repeat=can_repeat)
+        if filled is not outbox:
+            outbox.extend(filled)
+
+    async def _call_rows(
+        self, outbox: Outbox, k: int, task_id: TaskId, fresh: Callable[[], list[Any]], *, can_repeat: bool
+    ) -> None:
+        """The limits, the retries and the failure policy apply to each row."""
+        stage, settings = self._stages[k], self._settings[k]
+        assert isinstance(stage, RowCalls)
+        attempt = functools.partial(self._attempts.run, outbox.account.count(settings.name), k, [task_id])
+
+        async def split() -> tuple[Any, int, Sequence[Any]]:
+            (task,) = fresh()
+            return task, rows_in(task), stage.split_rows(task)
+
+        async def call_row(position: int) -> None:
+            async def body() -> list[Any]:
+                outputs = stage.call_row(rows[position])
+                return await outputs if settings.is_async else outputs  # type: ignore[no-any-return]
+
+            try:
+                found[position] = await attempt(
+                    body, row=position, recall=functools.partial(stage.cached_outputs, rows[position])
+                )
+            except GaveUpError as error:
+                self._caller.stopped |= self._caller.overlaps and settings.on_error == "raise"
+                fault = skipped.add(position, error.fault)
+                if fault and settings.on_error == "raise":
+                    raise GaveUpError(fault) from None
+                if fault:
+                    raise HaltedError(fault) from None
+            self._step.rows_left[task_id] -= 1
+
+        async def join() -> None:
+            _reports().extend(("failure", "", part) for part in skipped.in_order())
+            await self._pass_on(outbox, k, task_id, count, stage.join_rows(task, rows, found))
+
+        task, count, rows = await attempt(split, is_limited=False, can_repeat=can_repeat)
+        found: list[list[Any] | None] = [None] * len(rows)
+        skipped = SkippedRows(stage, settings, task, keep=self._step.keep_failed)
+        self._step.rows_left[task_id] = self._step.usual_rows = len(rows)
+        await self._caller.each(functools.partial(call_row, position) for position in range(len(rows)))
+        del self._step.rows_left[task_id]
+        await attempt(join, is_limited=False)
+
+    async def _pass_on(self, outbox: Outbox, k: int, task_id: TaskId, rows: int, slot: Any) -> None:
+        """Give what stage `k` made of one task to the later stages. A generator's outputs go one at a time."""
+        stage, settings = self._stages[k], self._settings[k]
+        counters, paused_calls = outbox.account.count(settings.name), self._step.paused_calls
+        is_source = routes.source_of(task_id) is None and type(stage) is not Fork
+        seen: Counter[str] | None = Counter() if is_source and self._step.finished is not None else None
+        number = stage.first_marker if type(stage) is Fork else 0
+        given = passed = 0
+
+        async def give(output_id: TaskId, output: Any) -> None:
+            nonlocal given, passed
+            if output is None:
+                return
+            count, later = rows_out(output), self.next_stage(k + 1, output_id)
+            is_new = seen is None or self._is_new_source(outbox, output_id, output, seen)
+            if is_new and later is None:
+                outbox.add(output_id, 0 if outbox.discards else encode(output))
+            given, passed = given + 1, passed + is_new
+            counters.tasks_out += 1
+            counters.rows_out += count
+            if is_new and later is not None:
+                await self.advance(outbox, later, output_id, output)
+
+        if type(slot) is GeneratorType:
+            if not k and can_pause(stage, settings):
+                slot = paused_calls.portion(self._bundle, task_id, slot, outbox)
+            for position, output in enumerate(slot, number):
+                await give((*task_id, position), output)
+                if outbox.must_stop:
                     break
-        return outputs
+                if self._caller.stopped:  # A generator may never end.
+                    raise HaltedError
+        elif type(slot) is AsyncGeneratorType:
+            async with contextlib.aclosing(slot):
+                async for output in slot:
+                    await give((*task_id, number), output)
+                    number += 1
+                    if self._caller.stopped:
+                        raise HaltedError
+        else:
+            await give((*task_id, 0) if is_source else task_id, slot)
+        if k or not paused_calls.paused_at:  # A paused task counts with its last portion.
+            counters.tasks_in += 1
+            counters.rows_in += rows if task_id else 0
+        if not given:  # A task that has reported a failure of its own is not also a drop.
+            counters.dropped += all(
+                kind != "failure" or part.task_id != task_id for kind, _, part in _reports()
+            )
+        if not passed:
+            outbox.dropped.append(task_id)
 
-    def _emit(self, k: int, task_id: TaskId, task: Any) -> tuple[TaskId, int, Any]:
-        if k < self._last and not (self.has_branches and self.next_stage(k + 1, task_id) is None):
-            return task_id, rows_in(task), task
-        self.outbox.add(task_id, task)
-        return task_id, rows_in(task), None
-
-    def _pass_on(self, k: int, task_id: TaskId, rows: int, outputs: list[tuple[TaskId, int, Any]]) -> None:
-        counters = self.result.counters[k]
-        counters.rows_in += rows if task_id else 0
-        counters.tasks_out += len(outputs)
-        if not outputs:
-            counters.dropped += all(part.task_id != task_id for part in counters.failed_parts)
-            self.result.dropped.append(task_id)
-        for output_id, output_rows, task in outputs:
-            counters.rows_out += output_rows
-            if task is not None:
-                self._advance(k + 1, output_id, task, None)
-
-    def _fail(self, k: int, fault: ErrorInfo, task: Any, item: Encoded | None) -> None:
-        fault, task = with_input(fault, task, item, keep=self.keep_failed)
-        self.result.counters[k].rows_in += rows_in(task) if fault.task_id else 0
-        self.result.failures.append(fault)
-        self.must_stop |= self.settings[k].on_error == "raise"
+    def _is_new_source(self, outbox: Outbox, task_id: TaskId, task: Any, seen: Counter[str]) -> bool:
+        """Report a source to the checkpoint, and say whether that lacks it."""
+        identity, source = routes.in_branch(self._step.identify(task), task_id), routes.source_of(task_id)
+        assert source is not None
+        outbox.account.sources.append((source, identity))
+        seen[identity] += 1
+        return numbered_key(identity, seen[identity] - 1) not in (self._step.finished or ())
 
 
-class WrongLengthError(ValueError):
-    """`process_batch` did not return a slot for each task."""
+def _reports() -> list[tuple[str, str, Any]]:
+    assert active.call is not None
+    return active.call.reports
 
 
-def checked_slots(returned: Any, count: int) -> list[Any]:
-    """What `process_batch` returned for `count` tasks, as a list."""
+def _checked_slots(returned: Any, count: int) -> list[Any]:
     slots = list(returned) if returned is not None else []
     if len(slots) != count:
         raise WrongLengthError(

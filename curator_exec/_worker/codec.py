@@ -174,15 +174,22 @@ def size_of(item: Encoded) -> int:
 
 
 class Payload:
-    """Encoded tasks that move together."""
+    """Encoded tasks that move together.
+
+    A backend that keeps large payloads in a store of its own subclasses this as a handle. The subclass sets
+    `node_id`, and defines `load` and `__reduce__`.
+    """
 
     __slots__ = ("items",)
+
+    node_id: str | None = None
+    """The node that stores the tasks. None if they are at hand."""
 
     def __init__(self, items: Sequence[Encoded]) -> None:
         self.items = items
 
     def load(self) -> Payload:
-        """The payload, in memory."""
+        """The payload, in memory. Raises `LookupError` if the store has lost it."""
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:

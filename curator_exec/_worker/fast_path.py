@@ -1,6 +1,6 @@
 """The usual case in one tight loop: each stage returns one task or None, and none is tried twice.
 
-At the first call that does anything else, the loop hands that task to `WorkRunner`, which does the rest of the work.
+At the first call that does anything else, the loop hands that task to `Calls`, which does the rest of the bundle.
 """
 
 from __future__ import annotations
@@ -13,11 +13,16 @@ from typing import Any
 
 from curator_exec._authoring.context import Call, TaskId, active
 from curator_exec._authoring.function import FunctionStage
-from curator_exec._worker.attempts import ABSENT, STOPPING
-from curator_exec._worker.calls import WorkRunner, add_reports, rows_in
+from curator_exec._worker.attempts import add_reports
+from curator_exec._worker.callers import HaltedError, run_now
+from curator_exec._worker.calls import Calls, Step
 from curator_exec._worker.codec import AS_THEY_ARE, NUMBER_BYTES, Encoded, decode, encode, size_of
+from curator_exec._worker.faults import ABSENT, rows_in, rows_out
+from curator_exec._worker.forks import exit_if_forked
 from curator_exec._worker.ids import Ids, numbered
-from curator_exec._worker.outbox import PART_BYTES
+from curator_exec._worker.journal import Journal
+from curator_exec._worker.log_capture import LogCapture
+from curator_exec._worker.outbox import PART_BYTES, Outbox
 
 
 class _NumberedCall(Call):
@@ -25,23 +30,43 @@ class _NumberedCall(Call):
 
     __slots__ = ("number", "prefix")
 
-    def __init__(self, prefix: TaskId, shared: Call) -> None:
-        self.prefix, self.number, self.branch, self.reports = prefix, 0, (), shared.reports
+    def __init__(self, prefix: TaskId) -> None:
+        self.prefix, self.number, self.branch, self.reports = prefix, 0, (), []
 
     @property
     def ids(self) -> tuple[TaskId, ...]:  # type: ignore[override]
         return ((*self.prefix, self.number),)
 
 
-def run_plain_calls(runner: WorkRunner, ids: Ids, items: Sequence[Encoded], deadline: float) -> None:
-    """Take tasks through the step, from the first on, until the deadline or an unusual call."""
-    result, logs, clock, discards = runner.result, runner.logs, time.monotonic, runner.outbox.discards
+def is_plain(step: Step) -> bool:
+    """Whether each call takes one task and is made once, with nothing to record for it."""
+    return not (
+        step.keep_failed
+        or any(stage._batches() for stage in step.stages)
+        or any(s.retries or s.timeout_s or s.max_calls or s.per_row or s.concurrent for s in step.settings)
+    )
+
+
+def run_plain_calls(
+    step: Step,
+    calls: Calls,
+    outbox: Outbox,
+    ids: Ids,
+    items: Sequence[Encoded],
+    *,
+    journal: Journal,
+    logs: LogCapture,
+    deadline: float,
+) -> int:
+    """Take tasks through the step until the deadline or an unusual call. Returns how many were begun."""
+    clock, discards, caller = time.monotonic, outbox.discards, step.caller
     stages = [
         (k, stage.function if type(stage) is FunctionStage else stage.process, settings.name)
-        for k, (stage, settings) in enumerate(zip(runner.stages, runner.settings, strict=True))
+        for k, (stage, settings) in enumerate(zip(step.stages, step.settings, strict=True))
     ]
-    last, call = len(stages) - 1, _NumberedCall(ids.prefix, runner.call)
-    reports, cursor = call.reports, runner.journal.begin_numbered(result.work, ids.prefix, ids.numbers[0])
+    counted = [outbox.account.count(settings.name) for settings in step.settings]
+    last, call = len(stages) - 1, _NumberedCall(ids.prefix)
+    reports, cursor = call.reports, journal.write_numbered(ids.prefix, ids.numbers[0])
     # Only what departs from "one row in, one row out" is counted in the loop. `surplus[k]` is what enters stage k.
     busy, drops, surplus = [0.0] * len(stages), [0] * len(stages), [0] * (len(stages) + 1)
     numbers: list[int] = []
@@ -67,8 +92,9 @@ def run_plain_calls(runner: WorkRunner, ids: Ids, items: Sequence[Encoded], dead
                     slot = process(task)
                     is_simple = type(slot) in AS_THEY_ARE
                     if not is_simple and type(slot) is GeneratorType:
-                        unusual = functools.partial(iter, slot)
+                        unusual = functools.partial(_returned, slot, reports)
                         break
+                    made_rows = 1 if is_simple or slot is None else rows_out(slot)
                     if k == last and slot is not None:
                         if type(slot) is int and not discards:
                             outputs.append(slot)
@@ -81,32 +107,29 @@ def run_plain_calls(runner: WorkRunner, ids: Ids, items: Sequence[Encoded], dead
                     busy[k] += now - before
                     before = now
                     if reports:
-                        add_reports(result.counters[k], call, call.ids[0])
-                    if is_simple:
-                        rows = 1
-                    elif slot is None:
+                        add_reports(counted[k], call, call.ids[0])
+                    if slot is None:
                         drops[k] += 1
-                        result.dropped.append(call.ids[0])
+                        outbox.dropped.append(call.ids[0])
                         break
-                    else:
-                        rows = rows_in(slot)
+                    task, rows = slot, made_rows
+                    if not is_simple:
                         surplus[k + 1] += rows - 1
-                    task = slot
-            except STOPPING:
+            except (HaltedError, KeyboardInterrupt):
                 raise
             except BaseException as error:
                 unusual = functools.partial(_raise, error)
+                exit_if_forked(error)
             if unusual:
                 break
             done += 1
-            if before > deadline or nbytes >= PART_BYTES or runner.halted:
+            if before > deadline or nbytes >= PART_BYTES or caller.stopped:
                 break
     finally:
         active.call = None
-    result.consumed += done
     arrived = done + bool(unusual)
-    for position, counters in enumerate(result.counters):
-        if unusual and position == k:  # `take_over` counts this call.
+    for position, counters in enumerate(counted):
+        if unusual and position == k:  # `advance` counts this call.
             arrived -= 1
             counters.rows_in -= rows - 1
             counters.busy_s += clock() - before
@@ -118,9 +141,19 @@ def run_plain_calls(runner: WorkRunner, ids: Ids, items: Sequence[Encoded], dead
         counters.tasks_out += arrived
         counters.rows_out += arrived + surplus[position + 1]
     if numbers:
-        runner.outbox.add_part(numbered(ids.prefix, numbers), outputs, nbytes)
+        outbox.add_bundle(numbered(ids.prefix, numbers), outputs, nbytes)
     if unusual:
-        runner.take_over(k, call.ids[0], task, None if k else item, unusual)
+        run_now(calls.advance(outbox, k, call.ids[0], task, None if k else item, unusual))
+    else:
+        journal.write(0, None)
+    return done + bool(unusual)
+
+
+def _returned(slot: Any, reports: list[Any]) -> Any:
+    """Stands in for a call that has been made, with what it reported."""
+    assert active.call is not None
+    active.call.reports += reports
+    return slot
 
 
 def _raise(error: BaseException) -> Any:

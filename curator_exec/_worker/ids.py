@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import overload
+from typing import TypeVar, overload
 
 from curator_exec._authoring.context import TaskId
 from curator_exec._model import routes
+
+T = TypeVar("T")
 
 
 class Ids(Sequence[TaskId]):
@@ -72,6 +74,20 @@ def joined(parts: Sequence[Sequence[TaskId]]) -> Sequence[TaskId]:
             return Ids(alike[0].prefix, range(spans[0].start, spans[-1].stop))
         return numbered(alike[0].prefix, list(itertools.chain.from_iterable(p.numbers for p in alike)))
     return list(itertools.chain.from_iterable(parts))
+
+
+def pick(values: Sequence[T], positions: Sequence[int]) -> Sequence[T]:
+    """The values at some positions. A range of `Ids` stays an `Ids`."""
+    if isinstance(positions, range):
+        return values[positions.start : positions.stop]
+    return [values[position] for position in positions]
+
+
+def others(count: int, positions: Sequence[int]) -> Sequence[int]:
+    """The positions below `count` that are not among `positions`."""
+    if isinstance(positions, range) and not positions.start:
+        return range(positions.stop, count)
+    return sorted(set(range(count)).difference(positions))
 
 
 def format_id(task_id: TaskId) -> str:

@@ -1,115 +1,111 @@
-"""Files on a worker's node that outlive its process: the call that it is in, and what its stages said."""
+"""A file on a worker's node that outlives its process: the calls in flight, and what its stages printed."""
 
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import json
 import marshal
-import math
 import mmap
 import os
-import struct
+import sys
 import threading
 from pathlib import Path
 
-import attrs
+from curator_exec._authoring.context import TaskId
+from curator_exec._worker.crashes import CallRecord, Crash
+from curator_exec._worker.messages import LogLine
 
-from curator_exec._worker.messages import CallInfo, Crash, InFlight, Line
-
-_SIZE = 4096
+# The file has a header, then a slot for each call that can be in flight, and then the lines.
+_SIZE, _LINES_READ, _NUMBER, _STAGE, _HOOK = range(5)  # The header's fields, of eight bytes each.
+_SLOT_BYTES = 512
+_HOOKS = ("", "setup", "teardown")
 _NUMBERED = -1
-_IDLE = marshal.dumps(None)
-_SLOT = struct.Struct("5qd")  # An `InFlight`, and since when its time limit runs.
-_FREE_SLOT = bytes(_SLOT.size)
 
 
 class Journal:
-    """One worker's journal. The worker writes it; its host or the driver reads it after a death."""
+    """One worker's journal. Writing a call's record makes no system call.
 
-    def __init__(self, folder: str, worker_id: str) -> None:
-        os.makedirs(folder, exist_ok=True)
-        self._paths = [Path(folder, f"{worker_id}.{kind}") for kind in ("doing", "said", "slots")]
-        with open(self._paths[0], "a+b") as file:
-            os.ftruncate(file.fileno(), _SIZE)
-            self._doing = mmap.mmap(file.fileno(), _SIZE)
-        self._said = open(self._paths[1], "a+b", buffering=0)  # noqa: SIM115 (lives as long as the worker)
-        self._lock = threading.Lock()
-        self._cursor = memoryview(self._doing)[-24:-8].cast("q")
+    Args:
+        concurrency: Given by the first to open it. Slot 0 is for calls that do not overlap, and this many follow.
+    """
 
-    def begin(self, doing: tuple[object, ...]) -> None:
-        """Note the fields of a `CallInfo`. This is on the path of every call, and makes no system call."""
-        data = marshal.dumps(doing)  # type: ignore[arg-type]
-        self._doing[: len(data)] = data
+    def __init__(self, folder: str, worker_id: str, concurrency: int = 0) -> None:
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+        self._path, self._lock = Path(folder, f"{worker_id}.journal"), threading.Lock()
+        self._file = open(self._path, "a+b", buffering=0)  # noqa: SIM115 (it lives as long as this object)
+        if not (size := int.from_bytes(os.pread(self._file.fileno(), 8, 0), sys.byteorder)):
+            self._file.truncate(size := (concurrency + 2) * _SLOT_BYTES)
+        self._slots = mmap.mmap(self._file.fileno(), size)
+        self._header = memoryview(self._slots)[:_SLOT_BYTES].cast("q")
+        self._header[_SIZE] = size
 
-    def begin_numbered(self, work: int, prefix: tuple[int, ...], first: int) -> memoryview:
-        """For tasks whose ids share `prefix`. Before each call, store its number and stage in the result."""
-        self._cursor[0], self._cursor[1] = first, 0
-        self.begin((work, _NUMBERED, prefix, 1, 0, math.inf))
-        return self._cursor
+    def __del__(self) -> None:
+        with contextlib.suppress(AttributeError):  # It could not be opened.
+            self._file.close()
 
-    def rest(self) -> None:
-        """Note that no call is under way."""
-        self._doing[: len(_IDLE)] = _IDLE
+    def hold(self) -> None:
+        """Show others that the worker is alive, until this process ends."""
+        fcntl.flock(self._file, fcntl.LOCK_EX)
 
-    def doing(self) -> CallInfo | None:
-        """The call under way, if any."""
+    def is_held(self) -> bool:
+        """Whether another process holds the journal."""
         try:
-            call = CallInfo(*marshal.loads(self._doing[:]))
-        except (ValueError, EOFError, TypeError):  # Idle, never written, or being written.
-            return None
-        if call.stage != _NUMBERED:
-            return call
-        return attrs.evolve(call, task_id=(*call.task_id, self._cursor[0]), stage=self._cursor[1])
+            fcntl.flock(self._file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        fcntl.flock(self._file, fcntl.LOCK_UN)
+        return False
 
-    def make_slots(self, count: int) -> None:
-        """Make room for the calls of a concurrent worker."""
-        with open(self._paths[2], "w+b") as file:
-            file.truncate(count * _SLOT.size)
-            self._slots = mmap.mmap(file.fileno(), 0)
+    def write(self, slot: int, call: CallRecord | None) -> None:
+        """Record the call that is in `slot`, or that none is."""
+        data, at = marshal.dumps(tuple(call)) if call else b"\0", (slot + 1) * _SLOT_BYTES
+        self._slots[at : at + len(data)] = data
 
-    def begin_call(self, slot: int, call: InFlight, since: float = math.inf) -> None:
-        """Note one of a concurrent worker's calls."""
-        _SLOT.pack_into(self._slots, slot * _SLOT.size, *call, since)
+    def write_numbered(self, prefix: TaskId, first: int) -> memoryview:
+        """For calls on tasks whose ids share `prefix`. Before each, store the id's number and the stage in the result."""
+        self._header[_NUMBER], self._header[_STAGE] = first, 0
+        self.write(0, CallRecord(_NUMBERED, prefix))
+        return self._header[_NUMBER : _STAGE + 1]
 
-    def end_call(self, slot: int) -> None:
-        """Note that the call in `slot` has ended, or waits."""
-        self._slots[slot * _SLOT.size : (slot + 1) * _SLOT.size] = _FREE_SLOT
+    def write_hook(self, hook: str) -> None:
+        """Record that "setup" or "teardown" has begun, or with "" that it has ended. No call is in flight then."""
+        self._slots[_SLOT_BYTES::_SLOT_BYTES] = bytes(len(self._slots) // _SLOT_BYTES - 1)
+        self._header[_HOOK] = _HOOKS.index(hook)
 
-    def in_flight(self) -> dict[InFlight, float]:
-        """A concurrent worker's calls, and when each began."""
-        try:
-            slots = _SLOT.iter_unpack(self._paths[2].read_bytes())
-        except FileNotFoundError:
-            return {}
-        return {InFlight(*fields): since for *fields, since in slots if since}
+    def calls(self) -> tuple[CallRecord, ...]:
+        """The calls in flight."""
+        found = []
+        for slot in (n for n, is_used in enumerate(self._slots[_SLOT_BYTES::_SLOT_BYTES], 1) if is_used):
+            with contextlib.suppress(ValueError, EOFError, TypeError):  # It is being written.
+                call = CallRecord(*marshal.loads(self._slots[slot * _SLOT_BYTES : (slot + 1) * _SLOT_BYTES]))
+                if call.stage == _NUMBERED:
+                    call = CallRecord(self._header[_STAGE], (*call.task_id, self._header[_NUMBER]))
+                found.append(call)
+        return tuple(found)
 
     def crash(self, cause: str, *, timed_out: bool = False) -> Crash:
-        """The worker's end, with what it was doing."""
-        return Crash(cause=cause, doing=self.doing(), in_flight=tuple(self.in_flight()), timed_out=timed_out)
+        """The end of the stages' process, with what it was doing."""
+        return Crash(cause=cause, calls=self.calls(), hook=_HOOKS[self._header[_HOOK]], timed_out=timed_out)
 
-    def say(self, line: Line) -> None:
+    def log(self, line: LogLine) -> None:
         """Keep a line for the user."""
-        with contextlib.suppress(OSError, ValueError):  # A full disk must not fail the stage that printed.
-            self._said.write(json.dumps([line.stage, line.channel, line.text, line.level]).encode() + b"\n")
+        with contextlib.suppress(OSError):  # A full disk must not fail the stage that printed.
+            self._file.write(json.dumps([line.stage, line.channel, line.text, line.level]).encode() + b"\n")
 
-    def said(self) -> list[Line]:
-        """The lines that have not been taken yet. How far they were is kept at the end of the other file."""
+    def unread_lines(self) -> list[LogLine]:
+        """The lines that no earlier call has returned."""
         with self._lock:
-            if self._said.closed:
-                return []
-            start = int.from_bytes(self._doing[-8:])
-            data = os.pread(self._said.fileno(), os.fstat(self._said.fileno()).st_size - start, start)
+            start, descriptor = self._header[_SIZE] + self._header[_LINES_READ], self._file.fileno()
+            data = os.pread(descriptor, os.fstat(descriptor).st_size - start, start)
             data = data[: data.rfind(b"\n") + 1]
-            self._doing[-8:] = (start + len(data)).to_bytes(8)
+            self._header[_LINES_READ] += len(data)
         lines = []
         for text in data.splitlines():
-            with contextlib.suppress(ValueError):  # Cut short by a death or a full disk.
-                lines.append(Line(*json.loads(text)))
+            with contextlib.suppress(ValueError):  # It was cut short by a death or a full disk.
+                lines.append(LogLine(*json.loads(text)))
         return lines
 
     def remove(self) -> None:
-        """Delete the files."""
-        with self._lock:
-            self._said.close()
-        for path in self._paths:
-            path.unlink(missing_ok=True)
+        """Delete the file."""
+        self._path.unlink(missing_ok=True)

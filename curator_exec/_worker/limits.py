@@ -8,16 +8,17 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from curator_exec._worker.messages import Permits
+from curator_exec._worker.rate_limit import PermitRequest, Permits
 
 _CLOCK_DRIFT = 1e-3  # More than two machines' clocks drift apart, in seconds per second.
+_SHORTEST_HORIZON_S, _LONGEST_HORIZON_S = 0.12, 2.0
 
 
 class Slots:
-    """A semaphore with numbered slots, served in order. A call can ask for a lower limit while it runs."""
+    """A semaphore whose slots are numbered from 1, served in order. A call can ask for a lower limit while it runs."""
 
     def __init__(self, count: int) -> None:
-        self._count, self._free = count, list(reversed(range(count)))
+        self._count, self._free = count, list(range(count, 0, -1))
         self._limits: dict[int, int] = {}
         self._waiting: deque[tuple[int | None, asyncio.Future[int]]] = deque()
 
@@ -55,50 +56,57 @@ class Slots:
 
 
 class RateGate:
-    """Starts calls at the times that the driver has granted. A permit that is not used in time is lost.
+    """Starts calls at the times that the step's coordinator has granted. A permit that is not used in time is lost.
 
     Args:
-        on_empty: Called when a call waits and no permit is left.
+        ask: Sends a request for permits. The answer comes back through `add`.
     """
 
-    def __init__(self, on_empty: Callable[[], None]) -> None:
-        self.waiting = 0
-        self._on_empty = on_empty
+    def __init__(self, ask: Callable[[PermitRequest], None]) -> None:
+        self._ask, self._waiting = ask, 0
         self._windows: deque[tuple[float, float]] = deque()
+        self._recent_starts: deque[float] = deque()
         self._turn, self._arrived = asyncio.Lock(), asyncio.Event()
         self._offset, self._synced_at = math.inf, 0.0
+        self._asked_at: float | None = None
+        self._horizon_s = _SHORTEST_HORIZON_S
 
-    @property
-    def permits(self) -> int:
-        """How many permits can still be used. Safe from any thread."""
+    def add(self, permits: Permits) -> None:
+        """Take in the answer to the last request."""
         now = time.monotonic()
-        return sum(latest > now for _, latest in self._windows.copy())
-
-    def add(self, permits: Permits, received_at: float) -> None:
-        """Take in a grant. Safe from any thread; call `wake` on the loop afterwards."""
-        # The fastest message so far tells best how this machine's clock differs from the driver's.
-        drifted = self._offset + _CLOCK_DRIFT * (received_at - self._synced_at)
-        self._offset, self._synced_at = min(drifted, received_at - permits.sent_at), received_at
-        starts = (at + self._offset for at in permits.start_times)
-        self._windows += [(at, at + permits.leeway_s) for at in starts]
-
-    def wake(self) -> None:
-        """Let the waiting calls look at the permits."""
+        # The fastest message so far tells best how this machine's clock differs from the coordinator's.
+        drifted = self._offset + _CLOCK_DRIFT * (now - self._synced_at)
+        self._offset, self._synced_at = min(drifted, now - permits.sent_at), now
+        self._windows += [
+            (at + self._offset, at + self._offset + permits.leeway_s) for at in permits.start_times
+        ]
+        round_trip_s, self._asked_at = now - (self._asked_at or now), None
+        self._horizon_s = min(max(4 * round_trip_s, _SHORTEST_HORIZON_S), _LONGEST_HORIZON_S)
         self._arrived.set()
 
     async def wait(self) -> None:
         """Return when a call may start."""
-        self.waiting += 1
-        try:
-            async with self._turn:
-                while True:
-                    if not self._windows:
-                        self._arrived.clear()
-                        self._on_empty()
-                        await self._arrived.wait()
-                    elif (early_s := self._windows[0][0] - time.monotonic()) > 0:
-                        await asyncio.sleep(early_s)
-                    elif time.monotonic() <= self._windows.popleft()[1]:
-                        return
-        finally:
-            self.waiting -= 1
+        self._waiting += 1
+        async with self._turn:
+            while True:
+                self._ask_in_time()
+                if not self._windows:
+                    self._arrived.clear()
+                    await self._arrived.wait()
+                elif (early_s := self._windows[0][0] - time.monotonic()) > 0:
+                    await asyncio.sleep(early_s)
+                elif time.monotonic() <= self._windows.popleft()[1]:
+                    break
+        self._waiting -= 1
+        self._recent_starts.append(time.monotonic())
+
+    def _ask_in_time(self) -> None:
+        """Ask for a permit for each call that waits, and for as many more as have started just now."""
+        now, held = time.monotonic(), len(self._windows)
+        while self._recent_starts and self._recent_starts[0] < now - self._horizon_s:
+            self._recent_starts.popleft()
+        lacking = self._waiting + len(self._recent_starts) - held
+        runs_out_soon = not held or self._windows[-1][0] < now + self._horizon_s / 2
+        if self._asked_at is None and lacking > held and runs_out_soon:
+            self._asked_at = now
+            self._ask(PermitRequest(lacking, self._horizon_s, is_stalled=not held))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -11,23 +12,7 @@ import attrs
 from curator_exec._authoring.context import TaskId
 from curator_exec._worker.bundle import Bundle
 from curator_exec._worker.codec import Payload
-from curator_exec._worker.ids import joined
-
-
-@attrs.define(eq=False)
-class Chunk:
-    """Tasks that were made together: in `payload`, or else behind `handle` on the machine `node_id`.
-
-    `origins` are the chunks of inputs that they descend from, kept so that lost tasks can be computed again.
-    """
-
-    ids: Sequence[TaskId]
-    nbytes: int
-    payload: Payload | None
-    handle: Any = None
-    node_id: str | None = None
-    origins: tuple[Chunk, ...] = ()
-    entered_at: int = 0  # For an origin: the position of the step that it was submitted for.
+from curator_exec._worker.ids import joined, pick
 
 
 @attrs.define(eq=False)
@@ -49,17 +34,22 @@ class Recomputation:
 
 @attrs.define(eq=False)
 class Slice:
-    """Some of a chunk's tasks. With `alone` or `recomputation`, they are never packed with others."""
+    """Some of a bundle's tasks.
 
-    chunk: Chunk
+    Attributes:
+        sources: The submitted bundles that they descend from, kept so that lost tasks can be computed again.
+        recomputation: With one, they are never packed with others.
+    """
+
+    bundle: Bundle
     positions: Sequence[int]
-    alone: bool = False
+    sources: tuple[Bundle, ...] = ()
     recomputation: Recomputation | None = None
 
     @classmethod
-    def whole(cls, chunk: Chunk) -> Slice:
-        """All of `chunk`."""
-        return cls(chunk, range(len(chunk.ids)))
+    def whole(cls, bundle: Bundle, sources: tuple[Bundle, ...] = ()) -> Slice:
+        """All of `bundle`."""
+        return cls(bundle, range(len(bundle.ids)), sources)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -67,55 +57,67 @@ class Slice:
     @property
     def ids(self) -> Sequence[TaskId]:
         """The tasks' ids."""
-        return self.pick(self.chunk.ids)
+        return pick(self.bundle.ids, self.positions)
 
     @property
     def task_bytes(self) -> int:
         """The mean size of a task."""
-        return self.chunk.nbytes // len(self.chunk.ids)
+        return self.bundle.nbytes // len(self.bundle.ids)
 
-    def pick(self, values: Sequence[Any]) -> Sequence[Any]:
-        """This slice's share of something that has an entry for each task of the chunk."""
-        at = self.positions
-        return values[at.start : at.stop] if isinstance(at, range) else [values[position] for position in at]
+    @property
+    def node_id(self) -> str | None:
+        """The node that stores the tasks, unless they are at hand."""
+        return self.bundle.payload.node_id
 
-    def as_work(self) -> tuple[Payload | None, Sequence[int]]:
-        """Its entry in `Work.pieces`."""
-        if self.chunk.payload is None:
-            return None, self.positions
-        return Payload(self.pick(self.chunk.payload.load().items)), range(len(self))
-
-    def cut(self, start: int, stop: int | None = None) -> Slice:
-        """A part of this slice."""
-        return Slice(self.chunk, self.positions[start:stop], self.alone, self.recomputation)
+    def part(self, positions: Sequence[int]) -> Slice:
+        """The tasks at these positions of the slice."""
+        return Slice(self.bundle, pick(self.positions, positions), self.sources, self.recomputation)
 
 
-def cut(slices: Iterable[Slice], start: int, stop: int | None = None) -> list[Slice]:
-    """The tasks from `start` to `stop`, counted across `slices`."""
-    parts, offset = [], 0
+class _Selection(Payload):
+    """Some tasks of each of several payloads. Those that are stored stay where they are until it is loaded."""
+
+    __slots__ = ("_parts",)
+
+    def __init__(self, parts: Sequence[tuple[Payload, Sequence[int]]]) -> None:
+        self._parts = parts
+
+    def load(self) -> Payload:
+        return Payload([item for payload, at in self._parts for item in pick(payload.load().items, at)])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        parts = [
+            (payload, at) if payload.node_id else (Payload(pick(payload.load().items, at)), range(len(at)))
+            for payload, at in self._parts
+        ]
+        return _Selection, (parts,)
+
+
+def select(slices: Iterable[Slice], positions: Sequence[int]) -> list[Slice]:
+    """The tasks at these ascending positions, counted across `slices`."""
+    parts, start = [], 0
     for piece in slices:
-        part = piece.cut(max(0, start - offset), None if stop is None else max(0, stop - offset))
-        offset += len(piece)
-        if part.positions:
-            parts.append(part)
+        own = positions[
+            bisect.bisect_left(positions, start) : bisect.bisect_left(positions, start + len(piece))
+        ]
+        if own:
+            shifted = range(own[0] - start, own[-1] - start + 1)
+            parts.append(piece.part(shifted if len(shifted) == len(own) else [at - start for at in own]))
+        start += len(piece)
     return parts
 
 
-def ids_of(slices: Sequence[Slice]) -> Sequence[TaskId]:
-    """The ids of all the tasks in `slices`."""
-    return joined([piece.ids for piece in slices])
-
-
-def bundle_of(slices: Sequence[Slice], step: int, returning: bool = False) -> Bundle:
-    """A bundle of tasks whose payloads are at hand."""
-    whole = len(slices) == 1 and len(slices[0]) == len(slices[0].chunk.ids) and slices[0].chunk.payload
-    payloads = (piece.as_work()[0] for piece in slices)
+def bundle_of(slices: Sequence[Slice], step: int, **fields: Any) -> Bundle:
+    """One bundle of the tasks in `slices`."""
+    is_whole = len(slices) == 1 and len(slices[0]) == len(slices[0].bundle.ids)
     return Bundle(
-        ids=ids_of(slices),
-        payload=whole or Payload([item for payload in payloads if payload for item in payload.items]),
+        ids=joined([piece.ids for piece in slices]),
+        payload=slices[0].bundle.payload
+        if is_whole
+        else _Selection([(s.bundle.payload, s.positions) for s in slices]),
         nbytes=sum(len(piece) * piece.task_bytes for piece in slices),
         step=step,
-        returning=returning,
+        **fields,
     )
 
 
@@ -130,13 +132,13 @@ class StepQueue:
 
     @property
     def has_apart(self) -> bool:
-        """Whether the next tasks travel on their own, and so need not wait for a batch to fill."""
+        """Whether the next tasks are being computed again, and so need not wait for a batch to fill."""
         return bool(self._apart)
 
     @property
     def next_node(self) -> str | None:
         """The machine that stores the next task, if one does."""
-        return (self._apart or self._ordinary)[0].chunk.node_id
+        return (self._apart or self._ordinary)[0].node_id
 
     def add(self, piece: Slice) -> None:
         """Queue tasks at the back."""
@@ -165,8 +167,8 @@ class StepQueue:
         while count:
             piece = queue.popleft()
             if len(piece) > count:
-                queue.appendleft(piece.cut(count))
-                piece = piece.cut(0, count)
+                queue.appendleft(piece.part(range(count, len(piece))))
+                piece = piece.part(range(count))
             count -= len(piece)
             self._count(piece, -1)
             slices.append(piece)
@@ -178,12 +180,12 @@ class StepQueue:
         self._count(piece, -1)
         return piece
 
-    def remove(self, gone: Callable[[Chunk], bool]) -> list[Slice]:
-        """Take out the tasks whose chunks are `gone`."""
+    def remove(self, gone: Callable[[Slice], bool]) -> list[Slice]:
+        """Take out the tasks that are `gone`."""
         removed = []
         for queue in (self._ordinary, self._apart):
             for _ in range(len(queue)):
-                if gone((piece := queue.popleft()).chunk):
+                if gone(piece := queue.popleft()):
                     self._count(piece, -1)
                     removed.append(piece)
                 else:
@@ -191,7 +193,7 @@ class StepQueue:
         return removed
 
     def _queue_for(self, piece: Slice) -> deque[Slice]:
-        return self._apart if piece.alone or piece.recomputation else self._ordinary
+        return self._apart if piece.recomputation else self._ordinary
 
     def _count(self, piece: Slice, sign: int) -> None:
         self.tasks += sign * len(piece)

@@ -1,221 +1,281 @@
-"""One step as an engine with its own scheduler sees it: bundles in, bundles out."""
+"""What a backend puts in each of its workers. It is the only way in which a stage gets called."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 import os
+import queue
 import sys
-import time
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Protocol
 
 import attrs
 
-from curator_exec._authoring.context import TaskId
-from curator_exec._model.errors import BackendError
-from curator_exec._worker.bundle import Account, Bundle, Stamp, WorkerEvent
-from curator_exec._worker.codec import LARGE
-from curator_exec._worker.crashes import MOST_DEATHS, CrashTracker
-from curator_exec._worker.ids import describe_ids
-from curator_exec._worker.messages import Assignment, Crash, Line, Reply, Work
-from curator_exec._worker.outbox import PART_BYTES
-from curator_exec._worker.queues import Chunk, Slice, StepQueue, bundle_of, cut, ids_of
-from curator_exec._worker.station import Station
-from curator_exec._worker.worker import WORK_BYTES, Site
+from curator_exec._model.settings import Settings
+from curator_exec._util.machine import DEVICE_VARIABLES, thread_variables
+from curator_exec._worker.bundle import Bundle, Result
+from curator_exec._worker.crashes import CrashLog
+from curator_exec._worker.events import WorkerContext, WorkerEvent
+from curator_exec._worker.faults import error_info
+from curator_exec._worker.forks import end_forks_with_this_process
+from curator_exec._worker.journal import Journal
+from curator_exec._worker.messages import Assignment, LogLine
+from curator_exec._worker.rate_limit import Permits
+from curator_exec._worker.streaming import stream_pieces
+from curator_exec._worker.worker import CALL_WAIT_S, Message, Spent, Worker
 
-_BUDGET_S = 2.0  # After this long the rest of a bundle goes back, so that a wrong guess at its size is cheap.
-_WIDE = 2  # With more outputs for each input than this, the driver spreads small ones over the next workers.
-_work_ids = itertools.count()
+if TYPE_CHECKING:
+    from curator_exec._worker.child import ChildWorker
+
+_LINES_S = 0.5
 
 
-@attrs.define(kw_only=True, eq=False, slots=False)  # With slots, it would not pickle before `start`.
+class _StepPlan(Protocol):
+    @property
+    def child_process(self) -> bool: ...
+    def applied_to(self, settings: Settings) -> Settings: ...
+
+
+@attrs.define(kw_only=True, eq=False, slots=False)
 class StepRunner:
-    """Send a copy to each worker. There, call `start`, `process` for each bundle, and `stop`.
+    """One worker of one step. Send a copy to the worker's process, and there call `start`, `submit` and `stop`.
+
+    These three return at once, and are safe from any thread. The stages' hooks and plain calls all run on one
+    thread. After a crash that the process survives, the runner sets the stages up again by itself.
 
     Attributes:
         position: The step's position in its phase.
         batch_sizes: The tasks that one call takes, for each step of the phase.
-        keep_outputs: Whether the driver wants the last step's outputs.
+        echo: Given when the process is the caller's own. It gets what the stages print.
     """
 
     assignment: Assignment
     position: int
     batch_sizes: tuple[int, ...]
-    keep_outputs: bool
-    _station: Station | None = attrs.field(default=None, init=False)
-    _arguments: tuple[Site, bool, Callable[[Line], None] | None] = attrs.field(init=False, repr=False)
-    _stopped: bool = attrs.field(default=False, init=False)
+    child_process: bool = False
+    echo: Callable[[LogLine], None] | None = None
 
-    def start(self, site: Site, *, hosted: bool, echo: Callable[[Line], None] | None = None) -> WorkerEvent:
-        """Set the stages up, with the arguments of `Station`. Pass the event on to the driver.
+    def following(self, plan: _StepPlan) -> StepRunner:
+        """A copy that takes its settings from `plan`."""
+        settings = tuple(map(plan.applied_to, self.assignment.settings))
+        assignment = attrs.evolve(self.assignment, settings=settings)
+        return attrs.evolve(self, assignment=assignment, child_process=plan.child_process)
 
-        After a failed set-up, `process` tries again, until the driver gives the step up.
+    def start(
+        self, context: WorkerContext, emit: Callable[[Result | WorkerEvent], None], *, own_thread: bool = True
+    ) -> None:
+        """Set the stages up. `emit` gets all results and events, from any thread, and must pass them on in order.
+
+        Without `own_thread`, nothing happens until you call `serve`.
         """
-        self._arguments = site, hosted, echo
-        station = self._station = Station(self.assignment, site, hosted=hosted, echo=echo)
-        reply = station.start()
-        if reply.fault:
-            reply.lines += self._drop_station().lines
-        return attrs.evolve(self._ended(reply), kind="failed" if reply.fault else "ready")
+        self._context, self._emit = context, emit
+        self._journal = Journal(context.folder, context.worker_id, self.assignment.settings[0].concurrency)
+        self._journal.hold()
+        self._requests: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._worker: Worker | ChildWorker | None = None
+        self._crashes, self._unanswered = CrashLog(), set[int]()
+        self._streams: dict[int, queue.SimpleQueue[Result]] = {}
+        self._stream_origins = itertools.count(-1, -1)
+        self._is_stopping = self._is_busy = self._is_spent = False
+        self._tearing_down, self._ended = threading.Lock(), threading.Event()
+        self._requests.put(self._start_worker)
+        if self.child_process or not self.echo:
+            threading.Thread(target=self._relay_lines, name="curator-exec-lines", daemon=True).start()
+        if own_thread:
+            threading.Thread(target=self.serve, name="curator-exec-stage", daemon=True).start()
+
+    def serve(self, *, wait: bool = True) -> bool:
+        """Work on this thread until the runner has ended. Without `wait`, do one thing, and say if there was any."""
+        if wait and "asyncio" in sys.modules and threading.current_thread() is not threading.main_thread():
+            asyncio = sys.modules["asyncio"]  # Python gives only the main thread a loop of its own accord.
+            asyncio.set_event_loop(asyncio.new_event_loop())
+        while not self._ended.is_set() and (wait or not self._requests.empty()):
+            request, self._is_busy = self._requests.get(), True
+            try:
+                request()
+            except BaseException as error:
+                if self.echo and isinstance(error, KeyboardInterrupt):
+                    raise
+                fault = error_info(self.assignment.settings[0].name, error)
+                self._heard(self._worker, self._context.event("failed", fault=fault, fatal=True))
+            finally:
+                self._is_busy = False
+            if not wait:
+                return True
+        return False
+
+    def submit(self, message: Any) -> None:
+        """Take a bundle, or permits. Each bundle gets one or more `Result`s, unless the runner ends first.
+
+        A stored payload is loaded on the calling thread, so that this can overlap with the stage's work.
+        """
+        if isinstance(message, Bundle):
+            try:
+                message = attrs.evolve(message, payload=message.payload.load())
+            except LookupError:
+                self._pass_on(Result(origin=message.origin, inputs_lost=True))
+                return
+        self._requests.put(functools.partial(self._take, message))
+
+    def stream(self, bundle: Bundle) -> Iterator[Bundle]:
+        """For an engine that moves bundles from step to step: submit `bundle`, and yield all that comes of it.
+
+        Each piece must reach the next step, and in the end the driver. A bundle for another step is passed on as
+        it is. Several threads may stream at once. After `stop`, nothing more comes.
+        """
+        if not self.takes(bundle):
+            return iter([bundle])
+        pieces = stream_pieces(bundle, self._results, self.batch_sizes, keeps=not self.assignment.discards)
+        # A call may have failed only because of the teardown beside it.
+        return itertools.takewhile(lambda _: not self._is_stopping, pieces)
 
     def takes(self, bundle: Bundle) -> bool:
-        """Whether `bundle` is for this step. Any other is passed on, or straight to the driver."""
+        """Whether `bundle` is for this step."""
         return bundle.step == self.position and not bundle.returning
 
-    def process(
-        self,
-        bundle: Bundle,
-        crashes: Sequence[Crash] = (),
-        report: Callable[[WorkerEvent], object] | None = None,
-    ) -> list[Bundle]:
-        """All that comes of `bundle`: one bundle or more, each of which must reach the driver in the end.
-
-        `crashes` are what `post_mortem` found for each worker of this step that died on it, oldest first.
-        `report` takes the news of a crash that this process survived, which its own death would otherwise lose.
-        """
-        return list(self.stream(bundle, crashes, report))
-
-    def stream(
-        self,
-        bundle: Bundle,
-        crashes: Sequence[Crash] = (),
-        report: Callable[[WorkerEvent], object] | None = None,
-    ) -> Iterator[Bundle]:
-        """As `process`, but the first outputs of a reader's long call come while it is still reading."""
-        if not self.takes(bundle):
-            yield bundle
+    def stop(self) -> None:
+        """Tear the stages down, even during a call. The last event is "ended"."""
+        if self._is_stopping:
             return
-        account, tracker = Account(), CrashTracker(self.assignment.settings)
-        account.add(bundle.account)
-        waiting, slices = StepQueue(), [Slice.whole(Chunk(bundle.ids, bundle.nbytes, bundle.payload.load()))]
-        if sum(not crash.doing for crash in crashes) >= 2 * MOST_DEATHS:
-            raise BackendError(f"workers keep dying on {describe_ids(bundle.ids)}: {crashes[-1].cause}")
-        for crash in crashes:
-            if crash.doing or len(bundle.ids) == 1:
-                slices = tracker.charge(crash, slices, account)
-        waiting.put_back(slices)
-        attempt, numbers, outputs = os.urandom(8).hex(), itertools.count(), list[Chunk]()
+        self._is_stopping = True
+        if worker := self._worker:
+            worker.halt()
+        self._requests.put(self._end)
+        if self._is_busy:
+            threading.Thread(target=self._end_beside_a_call, name="curator-exec-stop", daemon=True).start()
 
-        def stamped(piece: Bundle, number: int, of: int) -> Bundle:
-            return attrs.evolve(
-                piece,
-                origin=bundle.origin,
-                stamps=bundle.stamps if of == 1 else (*bundle.stamps, Stamp(attempt, number, of)),
-                account=account if number + 1 == of else Account(),
-            )
+    def join(self, timeout_s: float | None = None) -> bool:
+        """Wait until the runner has ended, and say whether it has."""
+        return self._ended.wait(timeout_s)
 
-        for _ in self._run(bundle, waiting, outputs, tracker, account, report or account.events.append):
-            yield from (
-                stamped(piece, next(numbers), 0) for piece in self._pieces(bundle, outputs, StepQueue())
-            )
-            outputs.clear()
-        last = list(self._pieces(bundle, outputs, waiting)) or [bundle_of([], self.position + 1, True)]
-        first = next(numbers)
-        yield from (stamped(piece, n, first + len(last)) for n, piece in enumerate(last, first))
+    def kill(self) -> None:
+        """End the child process, if there is one, without teardown."""
+        self._is_stopping = True
+        if worker := self._worker:
+            worker.kill()
+        self._ended.set()
+        self._requests.put(lambda: None)
 
-    def said(self) -> list[Line]:
-        """What the stages have printed or logged since it was last asked for. Safe from any thread."""
-        return station.said() if (station := self._station) else []
+    def _start_worker(self) -> None:
+        settings, context = self.assignment.settings[0], self._context
+        if self._is_stopping:
+            return
+        env = dict(settings.env)
+        if not self.echo:
+            devices = {
+                name: ",".join(context.devices.get(kind, ())) for kind, name in DEVICE_VARIABLES.items()
+            }
+            if cores := context.devices.get("neuron_cores"):
+                devices["NEURON_RT_NUM_CORES"] = str(len(cores))
+            env = {**thread_variables(settings.resources.cpus), **devices, **env}
+        emit: Callable[[Message], None] = lambda message: self._heard(worker, message)  # noqa: E731
+        worker: Worker | ChildWorker
+        if self.child_process:
+            from curator_exec._worker import child
 
-    def stop(self) -> WorkerEvent:
-        """Tear the stages down, even during `process`. Pass the event on to the driver."""
-        self._stopped = True
-        return self._ended(self._drop_station())
-
-    def _run(
-        self,
-        bundle: Bundle,
-        waiting: StepQueue,
-        outputs: list[Chunk],
-        tracker: CrashTracker,
-        account: Account,
-        report: Callable[[WorkerEvent], object],
-    ) -> Iterator[None]:
-        """Work through `waiting` until it is empty, or a budget is spent and no suspect is left in it.
-
-        It adds to `outputs`, and yields whenever a call has paused.
-        """
-        (site, hosted, echo), deadline = self._arguments, time.monotonic() + _BUDGET_S
-        step, worker = self.assignment.step, site.worker
-        names = [settings.name for settings in self.assignment.settings]
-        discards = self.position + 1 == len(self.batch_sizes) and not self.keep_outputs
-        delivered: dict[TaskId, int] = {}
-        while waiting.tasks and not self._stopped:
-            if self._station is None:
-                account.events.append(self.start(site, hosted=hosted, echo=echo))
-            if (station := self._station) is None:
-                break
-            slices = waiting.take(sys.maxsize, sys.maxsize, self.batch_sizes[self.position])
-            ids = ids_of(slices)
-            work = Work(
-                id=next(_work_ids),
-                ids=ids,
-                pieces=[piece.as_work() for piece in slices],
-                outputs="discard" if discards else "store",
-                finished=bundle.finished,
-                budget_s=deadline - time.monotonic(),
-                records=tracker.states_for(ids),
-                may_pause=self.position + 1 < len(self.batch_sizes),
-                delivered=delivered,
-            )
-            result, stored = station.process(work, [])
-            event = WorkerEvent.of_result(step, worker.worker_id, worker.node_id, result)
-            if result.crash:
-                report(event)
-                waiting.put_back(tracker.charge(result.crash, slices, account))
-            else:
-                account.events.append(event)
-                account.add_result(names, ids, result)
-                waiting.put_back(cut(slices, result.consumed))
-                payloads = iter(stored)
-                if not discards:
-                    outputs += (Chunk(p.ids, p.nbytes, p.payload or next(payloads)) for p in result.parts)
-                delivered = {task: n for task, n in delivered.items() if task not in ids[: result.consumed]}
-            if result.paused_at:
-                delivered[ids[result.consumed]] = result.paused_at
-                yield
-            if result.spent and not self._stopped:
-                account.events.append(self._ended(self._drop_station()))
-            failed = any(
-                self.assignment.settings[names.index(f.stage)].on_error == "raise" for f in result.failures
-            )
-            over_budget = time.monotonic() > deadline or sum(chunk.nbytes for chunk in outputs) > WORK_BYTES
-            if failed:
-                return
-            if result.fault or (over_budget and not waiting.has_apart and not delivered):
-                break
-        if delivered and not self._stopped:  # Handing the task back would repeat its first outputs.
-            raise BackendError(f"stage {names[0]!r} could not be set up again in {describe_ids(delivered)}")
-
-    def _pieces(self, bundle: Bundle, outputs: list[Chunk], left: StepQueue) -> Iterator[Bundle]:
-        """Outputs go on in whole batches. What fills no batch goes back, as do tasks that were not begun."""
-        step = self.position + 1
-        batch = self.batch_sizes[step] if step < len(self.batch_sizes) else 1
-        count, nbytes = sum(len(chunk.ids) for chunk in outputs), sum(chunk.nbytes for chunk in outputs)
-        consumed = len(bundle.ids) - left.tasks
-        is_wide = count > _WIDE * consumed and (nbytes < LARGE * count or bundle.finished is not None)
-        if batch == 1 and 1 < count <= consumed and nbytes <= WORK_BYTES:  # The driver chose this size.
-            yield bundle_of([Slice.whole(chunk) for chunk in outputs], step)
-        elif is_wide or batch == 1:
-            yield from (bundle_of([Slice.whole(chunk)], step, is_wide) for chunk in outputs)
+            worker = child.ChildWorker(self.assignment, context, emit, env)
         else:
-            ready = StepQueue()
-            ready.put_back([Slice.whole(chunk) for chunk in outputs])
-            while ready.tasks:
-                is_short = ready.tasks < batch
-                yield bundle_of(ready.take(sys.maxsize, PART_BYTES, batch), step, is_short)
-        if rest := left.remove(lambda _: True):
-            yield attrs.evolve(bundle_of(rest, self.position, True), finished=bundle.finished)
+            if not self.echo:
+                os.environ.update(env)
+                end_forks_with_this_process()
+            worker = Worker(self.assignment, context, emit, self.echo)
+        self._worker = worker
+        worker.start()
 
-    def _drop_station(self) -> Reply:
-        station, self._station = self._station, None
-        return station.stop() if station else Reply()
+    def _take(self, message: Bundle | Permits) -> None:
+        if isinstance(message, Bundle):
+            self._unanswered.add(message.origin)
+            if crashes := self._crashes.about(message.ids):
+                message = attrs.evolve(message, crashes=tuple(dict.fromkeys([*message.crashes, *crashes])))
+            if not self._worker:
+                self._start_worker()
+        if self._worker and not self._is_stopping:
+            self._worker.take(message)
 
-    def _ended(self, reply: Reply) -> WorkerEvent:
-        worker = self._arguments[0].worker
-        return WorkerEvent(
-            step=self.assignment.step,
-            worker_id=worker.worker_id,
-            node_id=worker.node_id,
-            kind="ended",
-            reply=reply,
-        )
+    def _heard(self, worker: Worker | ChildWorker | None, message: Message) -> None:
+        """Takes all that a worker emits. The request to replace it is queued before anyone can react to the news."""
+        if isinstance(message, BaseException):
+            self._requests.put(functools.partial(self._raise, message))
+            return
+        if isinstance(message, Spent) or (
+            isinstance(message, WorkerEvent) and (message.crash or message.fault)
+        ):
+            self._requests.put(functools.partial(self._retire, worker, message))
+        if isinstance(message, WorkerEvent) and message.crash:
+            self._crashes.add(message.crash)
+        if not isinstance(message, Spent):
+            self._pass_on(message)
+
+    def _raise(self, error: BaseException) -> None:
+        if not self._is_stopping:
+            raise error
+
+    def _retire(self, worker: Worker | ChildWorker | None, why: Spent | WorkerEvent) -> None:
+        """Stop a worker that can take no more. The next bundle starts another, if this process may have one."""
+        if worker is not self._worker:
+            return
+        if isinstance(why, WorkerEvent) and why.fatal:
+            self.stop()
+        elif why == Spent() and not self.child_process:
+            self._is_spent = True
+            self.stop()
+        else:
+            with self._tearing_down:
+                if (event := self._stop_worker()).fault:
+                    self._heard(None, attrs.evolve(event, kind="failed"))
+            for origin in list(self._unanswered):
+                self._pass_on(Result(origin=origin))
+            if why == Spent(needs_main_thread=True):
+                self.child_process = True
+                self._start_worker()
+
+    def _stop_worker(self) -> WorkerEvent:
+        worker = self._worker
+        event = worker.stop() if worker else self._context.event("ended")
+        self._worker = None
+        return event
+
+    def _end(self) -> None:
+        with self._tearing_down:
+            if not self._ended.is_set():
+                event = self._stop_worker()
+                self._pass_on(attrs.evolve(event, spent=self._is_spent))
+                self._journal.remove()
+                self._ended.set()
+        for origin, results in list(self._streams.items()):
+            results.put(Result(origin=origin))
+
+    def _end_beside_a_call(self) -> None:
+        if not self._ended.wait(CALL_WAIT_S) and self._is_busy:
+            self._end()
+
+    def _results(self, bundle: Bundle) -> Iterator[Result]:
+        origin = next(self._stream_origins)
+        results = self._streams[origin] = queue.SimpleQueue()
+        try:
+            self.submit(attrs.evolve(bundle, origin=origin))
+            while not self._is_stopping:
+                yield (result := results.get())
+                if result.is_last:
+                    break
+        finally:
+            del self._streams[origin]
+
+    def _pass_on(self, message: Result | WorkerEvent | None) -> None:
+        if lines := self._journal.unread_lines():
+            self._emit(self._context.event("logged", lines=lines))
+        if isinstance(message, Result) and message.is_last:
+            self._unanswered.discard(message.origin)
+        if isinstance(message, Result) and message.origin < 0:
+            with contextlib.suppress(KeyError):  # Its stream has been closed.
+                self._streams[message.origin].put(message)
+        elif message:
+            self._emit(message)
+
+    def _relay_lines(self) -> None:
+        """Pass on what the stages print during long calls."""
+        while not self._ended.wait(_LINES_S):
+            self._pass_on(None)

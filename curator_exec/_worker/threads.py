@@ -11,7 +11,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from curator_exec._worker.attempts import HaltedError
+from curator_exec._worker.callers import HaltedError, T
+from curator_exec._worker.forks import exit_if_forked
 
 _Request = tuple[Callable[[], Any], contextvars.Context, "asyncio.Future[tuple[Any, BaseException | None]]"]
 
@@ -21,41 +22,42 @@ class Threads:
 
     def __init__(self) -> None:
         self._idle: list[_Thread] = []
-        self._busy: dict[asyncio.Future[Any], _Thread] = {}
+        self._busy: dict[object, tuple[_Thread, asyncio.Future[Any]]] = {}  # By the asyncio task that waits.
         self.abandoned = False
         """Whether a call was given up after a timeout. Its thread may never end."""
 
-    async def run(self, function: Callable[[], Any], timeout_s: float | None = None) -> Any:
-        """What `function` returns or raises. Past `timeout_s` it is interrupted, as soon as it runs Python code."""
+    async def run(self, function: Callable[[], T]) -> T:
+        """What `function` returns or raises. If the wait is cancelled, the call goes on."""
         thread, future = self._idle.pop() if self._idle else _Thread(), asyncio.Future[Any]()
-        self._busy[future] = thread
+        self._busy[asyncio.current_task()] = thread, future
         thread.requests.put((function, contextvars.copy_context(), future))
-        await asyncio.wait([future], timeout=timeout_s)  # A cancellation leaves the call to `settle`.
-        del self._busy[future]
-        if not future.done():
-            self.abandoned = True
-            thread.interrupt()
-            raise CallTimeoutError
-        self._idle.append(thread)
-        value, error = future.result()
+        value, error = await asyncio.shield(future)
+        self._idle.append(self._busy.pop(asyncio.current_task())[0])
         if error is not None:
             raise error
-        return value
+        return value  # type: ignore[no-any-return]
+
+    async def run_hook(self, hook: Callable[[], Any]) -> None:
+        """Call a hook on a thread, as the stage's calls will be. If it is async, it runs on the loop."""
+        if asyncio.iscoroutine(pending := await self.run(hook)):
+            await pending
+
+    def abandon(self) -> None:
+        """Interrupt the call that the current task has stopped waiting for, as soon as it runs Python code."""
+        if busy := self._busy.pop(asyncio.current_task(), None):
+            self.abandoned = True
+            busy[0].interrupt()
 
     async def settle(self) -> None:
         """Wait for the calls whose callers were cancelled."""
-        for future, thread in list(self._busy.items()):
+        for thread, future in list(self._busy.values()):
             await asyncio.wait([future])
             self._idle.append(thread)
 
     def close(self) -> None:
         """Let each thread end after its call."""
-        for thread in (*self._idle, *self._busy.values()):
+        for thread in (*self._idle, *(thread for thread, _ in self._busy.values())):
             thread.requests.put(None)
-
-
-class CallTimeoutError(Exception):
-    """A call ran past `timeout_s`."""
 
 
 class _Thread(threading.Thread):
@@ -81,6 +83,7 @@ class _Thread(threading.Thread):
         try:
             outcome = context.run(function), None
         except BaseException as error:
+            exit_if_forked(error)
             outcome = None, error
         with contextlib.suppress(RuntimeError):  # The loop has been closed.
             done.get_loop().call_soon_threadsafe(done.set_result, outcome)

@@ -1,247 +1,332 @@
-"""The life of a step's stages in one process: node set-up, set-up, work and teardown."""
+"""Runs a step's stages in this process: it sets them up, works through bundles, and tears them down."""
 
 from __future__ import annotations
 
-import contextlib
-import fcntl
 import functools
-import os
 import pickle
-import resource
 import sys
-import threading
 import time
-import weakref
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from curator_exec._authoring.context import NodeInfo, TaskId, WorkerInfo
-from curator_exec._authoring.stage import ProcessingStage
-from curator_exec._worker.attempts import HaltedError, error_info
-from curator_exec._worker.branches import run_own_tasks
-from curator_exec._worker.calls import WorkRunner
-from curator_exec._worker.codec import Encoded, Payload
-from curator_exec._worker.fast_path import run_plain_calls
-from curator_exec._worker.ids import Ids
+from curator_exec._util.machine import peak_memory
+from curator_exec._worker.attempts import Attempts, MainThreadNeededError, StageExitedError
+from curator_exec._worker.bundle import MOST_BYTES, Bundle, Result
+from curator_exec._worker.callers import Caller, HaltedError, run_now
+from curator_exec._worker.calls import Calls, Step
+from curator_exec._worker.crashes import retry_states, suspects
+from curator_exec._worker.events import WorkerContext, WorkerEvent
+from curator_exec._worker.fast_path import is_plain, run_plain_calls
+from curator_exec._worker.forks import claim_process, exit_if_forked
+from curator_exec._worker.hooks import Hooks
+from curator_exec._worker.ids import Ids, pick
 from curator_exec._worker.journal import Journal
 from curator_exec._worker.log_capture import LogCapture
-from curator_exec._worker.messages import Assignment, Line, Reply, Result, Work
-from curator_exec._worker.pausing import PausedCalls
+from curator_exec._worker.messages import Assignment, ErrorInfo, LogLine
+from curator_exec._worker.outbox import Outbox
+from curator_exec._worker.rate_limit import Permits
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # These import asyncio, which is slow to load.
+    from curator_exec._worker.concurrency import ConcurrentCaller
     from curator_exec._worker.event_loop import EventLoop
 
 CALL_WAIT_S = 3  # How long a stop waits for the calls under way before it tears down beside them.
-WORK_BYTES = 64 * 2**20  # With this much output, a worker hands the rest of its work back.
+_IDLE_ANSWER_S, _BUSY_ANSWER_S, _QUIET_ANSWER_S = 0.005, 0.05, 0.25
 
 
-@attrs.frozen(kw_only=True)
-class Site:
-    """Where a worker runs. `folder` is private to this run and this node, and shared by its workers."""
+@attrs.frozen
+class Spent:
+    """The worker takes no more tasks, and must be replaced."""
 
-    worker: WorkerInfo
-    folder: str
+    needs_main_thread: bool = False
+
+
+Message = Result | WorkerEvent | Spent | BaseException
+
+
+@attrs.define(eq=False)
+class _Open:
+    """A bundle that has not had its last answer. `outbox` and `ended` hold what no answer has told yet."""
+
+    bundle: Bundle
+    outbox: Outbox
+    ended: Sequence[int] = range(0)
+    paused: tuple[int, int] | None = None
+
+    def end(self, positions: Sequence[int]) -> None:
+        if (
+            isinstance(self.ended, range)
+            and isinstance(positions, range)
+            and self.ended.stop == positions.start
+        ):
+            self.ended = range(self.ended.start, positions.stop)
+        elif isinstance(self.ended, list):
+            self.ended += positions
+        else:
+            self.ended = [*self.ended, *positions]
 
 
 class Worker:
-    """Calls a step's stages in this process. `echo` gets what they print when the process is the caller's."""
+    """Calls a step's stages, and passes all that comes of them to `emit`.
+
+    Args:
+        echo: Given when the process is the caller's own. It gets what the stages print.
+
+    Attributes:
+        in_call: Whether `HaltedError` may be raised now, as from a signal handler.
+    """
 
     def __init__(
-        self, assignment: Assignment, site: Site, echo: Callable[[Line], None] | None = None
+        self,
+        assignment: Assignment,
+        context: WorkerContext,
+        emit: Callable[[Message], None],
+        echo: Callable[[LogLine], None] | None = None,
     ) -> None:
-        self._assignment, self._site, self._own_process = assignment, site, echo is None
-        self._journal = Journal(site.folder, site.worker.worker_id)
-        self._logs = LogCapture(echo or self._journal.say, own_process=self._own_process)
-        self._stages: list[ProcessingStage[Any, Any]] = []
-        self._stopping = threading.Lock()
-        self._calls_left = assignment.settings[0].max_calls or sys.maxsize
-        self._halted = False
-        self._paused_calls: PausedCalls = {}
+        self._assignment, self._context, self._emit, self._own_process = assignment, context, emit, not echo
+        self._settings, self._journal = assignment.settings[0], Journal(context.folder, context.worker_id)
+        self._logs = LogCapture(echo or self._journal.log, own_process=self._own_process)
+        self._hooks = Hooks(assignment, context, self._logs, self._call_hook)
+        self._concurrent: ConcurrentCaller | None = None
         self._loop: EventLoop | None = None
-        self._runner: Callable[[], WorkRunner | None] = lambda: None
-        self.in_work = False
-        """Whether `HaltedError` may be raised now, as from a signal handler."""
+        if self._settings.concurrent:
+            from curator_exec._worker import concurrency
 
-    def start(self) -> Reply:
-        """Load the stages, prepare the node if no worker has, and set each stage up."""
-        reply = Reply()
-        if self._own_process:
-            self._assignment.code.install(self._site.folder)
-        for k, settings in enumerate(self._assignment.settings):
-            if self._halted:
-                break
-            started, hook, reply.fatal = time.monotonic(), "loading the stage on a worker", True
-            self._logs.stage = settings.name
-            try:
-                with self._logs.listening():
-                    stage = pickle.loads(self._assignment.stages[k])
-                with self._logs.listening():  # Again, as the stage's module may have imported loguru.
-                    hook = "setup_on_node"
-                    self._prepare_node(k, stage)
-                    hook, reply.fatal = "setup", False
-                    self._call_hook(stage.setup, self._site.worker)
-            except (Exception, SystemExit) as error:
-                reply.fault, reply.spent = error_info(settings.name, error, hook=hook), True
-                break
-            self._stages.append(stage)
-            reply.setup_s[settings.name] = time.monotonic() - started
-        return self._signed(reply)
-
-    def process(self, work: Work, stored: Sequence[Payload]) -> tuple[Result, list[Payload]]:
-        """Do as much of `work` as the budgets allow. Also returns the payloads that the engine is to store."""
-        settings, started = self._assignment.settings, time.monotonic()
-        if self._halted or not self._calls_left:
-            return Result(work=work.id, spent=True), []
-        items = self._items(work, stored)
-        current = WorkRunner(
-            work,
-            list(self._stages),
-            settings,
-            journal=self._journal,
-            logs=self._logs,
-            identify=self._identify,
-            keep_failed=self._assignment.keep_failed,
-            paused_calls=self._paused_calls,
+            self._concurrent = concurrency.ConcurrentCaller(
+                self._settings,
+                lambda wanted: emit(context.event("waiting", permits=wanted)),
+                self._answer_soon,
+            )
+        self._step = Step(
+            stages=(),
+            settings=assignment.settings,
+            caller=self._concurrent or Caller(),
+            keep_failed=assignment.keep_failed,
+            finished=assignment.finished,
+            identify=lambda source: self._source_keys(source),
         )
+        self._open: list[_Open] = []
+        self._calls_left = self._settings.max_calls or sys.maxsize
+        self._answer_due, self._answered_at, self._credit, self._busy_s = float("inf"), 0.0, 0, 0.0
+        self.in_call = False
+
+    def start(self) -> None:
+        """Set the stages up."""
+        claim_process()
+        if self._own_process:
+            self._assignment.code.install(self._context.folder)
+        self._journal.write_hook("setup")
         try:
-            with self._logs.listening():
-                try:
-                    self.in_work = True
-                    run = functools.partial(self._run, current, deadline=started + work.budget_s)
-                    if current.has_branches:
-                        run_own_tasks(current, work.ids, items, run)
-                    else:
-                        run(work.ids, items)
-                finally:
-                    self.in_work = False
-        except HaltedError as halt:
-            return Result(work=work.id, spent=True, fault=halt.fault, fatal=halt.fault is not None), []
-        except KeyboardInterrupt:
-            raise
-        except SystemExit as error:
-            self._stages, self._halted = [], True  # As after any crash, there is no teardown.
-            crash = self._journal.crash(f"it called sys.exit({error.code!r})")
-            return Result(work=work.id, spent=True, crash=crash), []
-        finally:
-            self._journal.rest()
-        result = current.result
-        result.parts, to_store = current.outbox.close()
-        result.sources, result.paused_at = current.outbox.sources, current.paused_at
-        if result.sources and not result.parts:  # The checkpoint holds them all.
-            result.dropped = [()]
-        result.seconds, result.spent = time.monotonic() - started, not self._calls_left
-        self._signed(result)
-        return result, to_store
+            event = self._hooks.set_up(lambda: self._step.caller.stopped)
+        except MainThreadNeededError:
+            self._give_up(Spent(needs_main_thread=True))
+        else:
+            self._step.stages = tuple(self._hooks.stages)
+            self._step.caller.stopped |= event.kind == "failed"
+            self._journal.write_hook("")
+            self._emit(attrs.evolve(event, peak_memory=peak_memory()))
 
-    def _run(self, runner: WorkRunner, ids: Sequence[TaskId], items: list[Encoded], deadline: float) -> None:
-        def is_over() -> bool:
-            out_of_budget = runner.outbox.nbytes > WORK_BYTES or time.monotonic() > deadline
-            return runner.must_stop or self._halted or not self._calls_left or out_of_budget
-
-        self._runner = weakref.ref(runner)
-        if isinstance(ids, Ids) and runner.is_plain:
-            run_plain_calls(runner, ids, items, deadline)
-        size = runner.settings[0].batch_size if self._stages[0]._batches() else 1
-        for at in range(runner.result.consumed, len(items), size):
-            if (at or runner.paused_at) and is_over():
-                break
-            self._calls_left -= 1
-            runner.run(ids[at : at + size], items[at : at + size])
+    def take(self, message: Bundle | Permits) -> None:
+        """Work through a bundle. A concurrent step returns at once, and can take further bundles meanwhile."""
+        if isinstance(message, Permits):
+            if self._concurrent and self._loop:
+                self._loop.call_soon(self._concurrent.gate.add, message)
+        elif self._concurrent:
+            self._event_loop().spawn(self._run(message))
+        else:
+            run_now(self._run(message))
 
     def halt(self) -> None:
         """Start no further call. Safe from any thread."""
-        self._halted = True
-        if runner := self._runner():
-            runner.halted = True
+        self._step.caller.stopped = True
 
-    def stop(self) -> Reply:
-        """Tear down each stage that was set up, last first."""
-        reply = Reply(spent=True)
+    def stop(self) -> WorkerEvent:
+        """Cancel the async calls, give those on threads a moment, and tear the stages down."""
         self.halt()
-        with self._stopping:
-            self._paused_calls.clear()
-            while self._stages:
-                stage = self._stages.pop()
-                self._logs.stage = self._assignment.settings[len(self._stages)].name
+        threads = self._concurrent.threads if self._concurrent else None
+        if (
+            self._concurrent
+            and self._loop
+            and not self._loop.cancel_spawned(self._concurrent.settle, CALL_WAIT_S)
+        ):
+            self._loop = None  # A call blocks the loop, so teardown runs on another.
+        if threads and threads.abandoned:  # As after any timeout, there is no teardown.
+            self._hooks.stages.clear()
+        self._step.paused_calls.clear()
+        self._journal.write_hook("teardown")
+        fault = self._hooks.tear_down()
+        self._journal.write_hook("")
+        for closing in filter(None, (self._loop, threads)):
+            closing.close()
+        self._loop = None
+        return self._context.event("ended", fault=fault, fatal=fault is not None, peak_memory=peak_memory())
+
+    def kill(self) -> None:
+        """There is no other process to end."""
+
+    async def _run(self, bundle: Bundle) -> None:
+        if self._step.caller.stopped:
+            return
+        self._open.append(work := _Open(bundle, Outbox(self._assignment.discards)))
+        started = time.monotonic()
+        try:
+            with self._logs.listening():
                 try:
-                    with self._logs.listening():
-                        self._call_hook(stage.teardown)
-                except (Exception, SystemExit) as error:
-                    reply.fault = reply.fault or error_info(self._logs.stage, error, hook="teardown")
-                    reply.fatal = True
-            loop, self._loop = self._loop, None
-            if loop:
-                loop.close()
-        return self._signed(reply)
+                    self.in_call = not self._concurrent
+                    self._answer_soon(True)
+                    await self._step.caller.each(self._jobs(work, started + bundle.budget_s))
+                finally:
+                    self.in_call = False
+        except BaseException as error:
+            exit_if_forked(error)
+            self._interrupted(error)
+        else:
+            exit_if_forked()
+            self._busy_s += 0 if self._concurrent else time.monotonic() - started
+            self._open.remove(work)
+            if not self._open and not self._has_calls_left():
+                self._emit(Spent())
+            self._answer(finished=work)
+
+    def _jobs(self, work: _Open, deadline: float) -> Iterator[Callable[[], Awaitable[None]]]:
+        """A job for each call of the first stage, until a limit says to hand the rest of the bundle back."""
+        step, bundle, ids, items = self._step, work.bundle, work.bundle.ids, work.bundle.payload.load().items
+        states = retry_states(bundle.crashes, step.settings)
+        calls = Calls(step, bundle, Attempts(step.settings, states, step.caller, self._journal, self._logs))
+        positions: Sequence[int] = range(len(ids))
+        if calls.has_branches:  # The tasks of other branches pass unopened.
+            positions = [at for at in positions if calls.next_stage(0, ids[at]) is not None]
+            for at in sorted(set(range(len(ids))).difference(positions)):
+                work.outbox.add(ids[at], items[at])
+                work.end([at])
+        charged, involved = suspects(bundle.crashes, ids) if bundle.crashes else (set(), set())
+        if (
+            charged and not self._concurrent
+        ):  # A suspect runs alone, so that its neighbours' work is not lost again.
+            positions = [at for at in positions if at in charged][:1] or positions
+
+        async def job(batch: Sequence[int]) -> None:
+            outbox = work.outbox.draft() if self._concurrent else work.outbox
+            await calls.run(outbox, pick(ids, batch), pick(items, batch))
+            if self._concurrent:
+                work.outbox.extend(outbox)
+                self._answer_soon(outbox.must_stop)
+            end(batch)
+
+        def end(begun: Sequence[int]) -> None:
+            if delivered := step.paused_calls.paused_at:
+                work.paused, step.paused_calls.paused_at, begun = (begun[-1], delivered), 0, begun[:-1]
+            work.end(begun)
+
+        at, size = 0, self._settings.batch_size if step.stages[0]._batches() else 1
+        if isinstance(ids, Ids) and is_plain(step) and not (bundle.crashes or calls.has_branches):
+            at = run_plain_calls(
+                step,
+                calls,
+                work.outbox,
+                ids,
+                items,
+                journal=self._journal,
+                logs=self._logs,
+                deadline=deadline,
+            )
+            end(range(at))
+        while at < len(positions) and self._has_calls_left() and not work.paused:
+            is_over = work.outbox.must_stop or work.outbox.nbytes > MOST_BYTES or time.monotonic() > deadline
+            if step.caller.stopped or (at and is_over):
+                break
+            batch = positions[at : at + size]
+            batch = batch[: next((n or 1 for n, position in enumerate(batch) if position in involved), size)]
+            at, self._calls_left = at + len(batch), self._calls_left - 1
+            yield functools.partial(job, batch)
+
+    def _has_calls_left(self) -> bool:
+        return self._calls_left > 0 and not (self._concurrent and self._concurrent.threads.abandoned)
+
+    def _interrupted(self, error: BaseException) -> None:
+        """The runner answers for the open bundles once it has stopped this worker."""
+        if isinstance(error, StageExitedError):
+            self._hooks.stages.clear()  # As after any crash, there is no teardown.
+            self._give_up(self._context.event("crashed", crash=error.crash))
+        elif isinstance(error, MainThreadNeededError):
+            self._give_up(Spent(needs_main_thread=True))
+        elif isinstance(error, HaltedError):
+            if error.fault:
+                self._give_up(self._context.event("failed", fault=error.fault, fatal=True))
+        elif type(error).__name__ != "CancelledError":
+            self._give_up(error)
+        elif not self._step.caller.stopped:  # A task or a row would be lost.
+            text = "the stage cancelled an asyncio task that it had not started"
+            self._interrupted(HaltedError(ErrorInfo(stage=self._settings.name, task_id=None, error=text)))
+
+    def _give_up(self, message: Message) -> None:
+        self.halt()
+        self._emit(message)
+
+    def _answer_soon(self, is_urgent: bool) -> None:
+        """A concurrent step answers for the tasks that have ended while others are still under way."""
+        if self._concurrent and self._loop:
+            delay_s = _IDLE_ANSWER_S if is_urgent else _BUSY_ANSWER_S
+            if time.monotonic() + delay_s < self._answer_due:
+                self._answer_due = time.monotonic() + delay_s
+                self._loop.call_later(delay_s, self._answer)
+
+    def _answer(self, finished: _Open | None = None) -> None:
+        """Give the last answer for `finished`, and tell the news of the bundles that are still open."""
+        now, credit, self._answer_due = time.monotonic(), self._measure(), float("inf")
+        due = [work for work in self._open if work.ended] + ([finished] if finished else [])
+        if not due and (credit > self._credit or now - self._answered_at > _QUIET_ANSWER_S):
+            due = self._open[:1]
+        for work in due:
+            ended = work.ended if isinstance(work.ended, range) else sorted(work.ended)
+            result = work.outbox.close(work.bundle.origin, ended)
+            work.outbox, work.ended = Outbox(self._assignment.discards), range(0)
+            result.is_last, result.paused, result.credit = work is finished, work.paused, credit
+            result.seconds, self._busy_s, self._answered_at = self._busy_s, 0.0, now
+            if self._concurrent:
+                result.account.count(self._settings.name).busy_s = result.seconds
+            nbytes = sum(bundle.nbytes for bundle in result.outputs)
+            facts = {"tasks": len(ended), "seconds": result.seconds, "output_bytes": nbytes, "credit": credit}
+            result.account.events.append(self._context.event("worked", peak_memory=peak_memory(), **facts))
+            self._emit(result)
+        self._credit = credit
+
+    def _measure(self) -> int:
+        """For a concurrent step: count the busy time, and say how many tasks keep every slot in use."""
+        if not self._concurrent:
+            return 0
+        settings, step = self._settings, self._step
+        busy_s, ahead = self._concurrent.measure(with_cpu=self._own_process)
+        self._busy_s += busy_s
+        if step.caller.stopped or not self._has_calls_left():
+            return 0
+        held_bytes = sum(work.bundle.nbytes for work in self._open)
+        calls = settings.concurrency + (ahead if held_bytes < MOST_BYTES else 0)
+        if not settings.per_row:
+            return calls * (settings.batch_size if step.stages[0]._batches() else 1)
+        lacking = max(0, calls - sum(step.rows_left.values()))
+        return len(step.rows_left) + -(-lacking // max(1, step.usual_rows))
 
     def _call_hook(self, hook: Callable[..., Any], *args: Any) -> None:
-        if isinstance(pending := hook(*args), CoroutineType):
+        call = functools.partial(hook, *args)
+        if self._concurrent and self._settings.is_async:
+            self._event_loop().run(call)
+        elif self._concurrent:
+            self._event_loop().run(functools.partial(self._concurrent.threads.run_hook, call))
+        elif isinstance(pending := call(), CoroutineType):
             self._event_loop().run(lambda: pending)
 
     def _event_loop(self) -> EventLoop:
-        from curator_exec._worker.event_loop import EventLoop  # Only now, as asyncio is slow to import.
+        from curator_exec._worker.event_loop import EventLoop
 
         self._loop = self._loop or EventLoop()
         return self._loop
 
     @functools.cached_property
-    def _key(self) -> Callable[[Any], Any] | None:
-        return pickle.loads(self._assignment.key) if self._assignment.key else None
+    def _source_keys(self) -> Callable[[Any], str]:
+        from curator_exec._identity.sources import SourceKeys  # Only a run with a checkpoint needs it.
 
-    def _identify(self, source: Any) -> str:
-        from curator_exec._util.identity import source_key  # Only a run with a checkpoint needs it.
-
-        return source_key(source, key=self._key)
-
-    @staticmethod
-    def _items(work: Work, stored: Sequence[Payload]) -> list[Encoded]:
-        payloads = iter(stored)
-        items: list[Encoded] = []
-        for payload, positions in work.pieces:
-            items += map((payload or next(payloads)).load().items.__getitem__, positions)
-        return items
-
-    def _prepare_node(self, k: int, stage: ProcessingStage[Any, Any]) -> None:
-        """The first worker to take the node's lock runs the hook. If it dies there, the next one does."""
-        if type(stage).setup_on_node is ProcessingStage.setup_on_node:
-            return
-        with open(Path(self._site.folder, f"node-{self._assignment.step}-{k}"), "a+") as marker:
-            fcntl.flock(marker, fcntl.LOCK_EX)
-            marker.seek(0)
-            if (outcome := marker.read()) == "ready":
-                return
-            if outcome:
-                raise RuntimeError(outcome)
-            try:
-                hook = pickle.loads(self._assignment.stages[k]).setup_on_node
-                self._call_hook(hook, NodeInfo(node_id=self._site.worker.node_id))
-            except Exception as error:
-                marker.write(f"another worker on this node got {error!r}")
-                raise
-            marker.write("ready")
-
-    @staticmethod
-    def _signed(reply: Reply) -> Reply:
-        reply.peak_memory = _peak_memory()
-        return reply
-
-
-def new_worker(assignment: Assignment, site: Site, echo: Callable[[Line], None] | None = None) -> Worker:
-    """The kind of worker that the step needs."""
-    if not assignment.settings[0].concurrent:
-        return Worker(assignment, site, echo)
-    from curator_exec._worker.concurrent_worker import ConcurrentWorker  # It imports asyncio.
-
-    return ConcurrentWorker(assignment, site, echo)
-
-
-def _peak_memory() -> int:
-    with contextlib.suppress(OSError, IndexError):  # On Linux, getrusage would report the parent's peak.
-        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if os.uname().sysname == "Darwin" else 1024
-    )
+        return SourceKeys(pickle.loads(self._assignment.key) if self._assignment.key else None)

@@ -13,7 +13,16 @@ if TYPE_CHECKING:
     from curator_exec.testing._suites import ClusterConformance, Conformance
 
 __all__ = ["ClusterConformance", "Conformance"]
-_PARTS = ("_semantics", "_failures", "_resuming", "_deaths", "_placing")
+_PARTS = (
+    "_semantics",
+    "_failures",
+    "_resuming",
+    "_branching",
+    "_concurrency",
+    "_workers",
+    "_deaths",
+    "_placing",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -3,37 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+import os
+import time
 from collections.abc import AsyncIterator
 from typing import Any
 
-import pytest
-
-from curator_exec import (
-    Pipeline,
-    ProcessingStage,
-    Resources,
-    UnsupportedError,
-    WorkerInfo,
-    count,
-    stage,
-    task_ids,
-)
+from curator_exec import Pipeline, ProcessingStage, Resources, WorkerInfo, count, stage, task_ids
 from curator_exec.testing._probes import Log, Probe
 
 
 class Concurrency:
-    runs_concurrent_stages = True
-    """Set it to False for an engine that never hands a phase to the core's scheduler. It must then refuse them."""
-
-    def _require_concurrency(self, backend: Any) -> None:
-        if not self.runs_concurrent_stages:
-            with pytest.raises(UnsupportedError, match="concurrency"):
-                Pipeline("p", [stage(abs, concurrency=2)]).run([1], backend=backend)
-            pytest.skip("the backend refuses concurrent stages")
-
     def test_async_calls_overlap_and_stay_exact(self, backend: Any, log: Log) -> None:
-        self._require_concurrency(backend)
-
         class Fetch(ProcessingStage[int, Any]):
             async def setup(self, worker: WorkerInfo) -> None:
                 self.loop, self.others, self.all_done = asyncio.get_running_loop(), 0, asyncio.Event()
@@ -66,8 +46,6 @@ class Concurrency:
         assert len(log.of("setup")) == len(log.of("teardown", same_loop=True)) == 1
 
     def test_threads_keep_to_the_rate_limit_across_workers(self, backend: Any, log: Log) -> None:
-        self._require_concurrency(backend)
-
         def call(n: int) -> int:
             if n % 4 == 0 and log.first_time(str(n)):
                 raise OSError("once")
@@ -86,3 +64,17 @@ class Concurrency:
         assert len(starts) == 50
         # Load can only delay a call, so this bound holds on any machine.
         assert max(starts) - max(event["at"] for event in log.of("setup")) >= 49 / 50
+
+    def test_a_late_call_and_a_deadly_one_cost_only_their_own_tasks(self, backend: Any, log: Log) -> None:
+        async def call(n: int) -> int:
+            await asyncio.sleep(600 if n == 2 else 0.01)
+            if n == 4 and log.first_time("death"):
+                os._exit(1)
+            if n == 6:
+                time.sleep(600)  # It blocks the loop, so it cannot be cancelled.
+            return n
+
+        calls = stage(call, concurrency=4, timeout_s=1, on_error="skip", num_workers=1)
+        result = Pipeline("p", [calls]).run(range(10), backend=backend)
+        assert result.outputs == [0, 1, 3, 4, 5, 7, 8, 9]
+        assert [(f.task_id, "timeout_s=1" in f.error) for f in result.failures] == [("2", True), ("6", True)]

@@ -8,6 +8,7 @@ import resource
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -73,6 +74,20 @@ class Deaths:
         with pytest.raises(StageError, match=r"died 4 times.*status 7") as caught:
             Pipeline("p", [poisoned]).run(range(10), backend=backend)
         assert (caught.value.task_id, caught.value.input) == ("3", "3")
+
+    def test_a_poison_task_is_found_among_concurrent_calls(self, backend: Any) -> None:
+        def call(n: int) -> int:
+            if n == 5 and not os.fork():
+                time.sleep(600)  # This child holds all that its parent has open.
+            return os._exit(1) if n == 5 else after(0.02, n)
+
+        result = Pipeline("p", [stage(call, concurrency=4, on_error="skip", num_workers=1)]).run(
+            range(12), backend=backend
+        )
+        assert (result.outputs, [f.task_id for f in result.failures]) == (
+            [n for n in range(12) if n != 5],
+            ["5"],
+        )
 
     def test_a_lost_node_loses_no_task(self, backend: Any, cluster: Any, log: Log) -> None:
         doomed = cluster.add_node("doomed", cpus=1)

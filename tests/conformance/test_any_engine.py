@@ -12,8 +12,6 @@ from curator_exec.testing._probes import Log
 
 @pytest.mark.slow
 class TestShuffling(Conformance):
-    runs_concurrent_stages = False
-
     @pytest.fixture
     def backend(self, request):
         # The case of a stopped run has inputs that never end, and this engine has one thread.

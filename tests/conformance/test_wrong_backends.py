@@ -1,47 +1,58 @@
-"""Backends that are wrong on purpose. The suite, or the driver's own books, must catch each."""
+"""Backends that are wrong on purpose. The suite, or the driver's own accounts, must catch each."""
 
 import attrs
 import pytest
 
 from curator_exec import BackendError, Pipeline, UnsupportedError, stage
-from curator_exec.backend import Finished, Note, Plan, Reply, StepPlan, Stopped
+from curator_exec.backend import Note, Plan, Result, StepPlan
 from curator_exec.testing import Conformance
 from curator_exec.testing._probes import Log
 from curator_exec_backends.local import LocalBackend
-from curator_exec_backends.local.run import LocalSession
+from curator_exec_backends.local.engine import LocalEngine
 
 
-def backend_with(session_class):
-    return type("Wrong", (LocalBackend,), {"open": lambda *_: session_class()})()
+def backend_with(engine_class):
+    return type("Wrong", (LocalBackend,), {"open": lambda *_: engine_class()})()
 
 
 def tampering(change):
-    class Tampering(LocalSession):
+    class Tampering(LocalEngine):
         def poll(self, timeout_s):
-            events = super().poll(timeout_s)
+            messages = super().poll(timeout_s)
             return [
-                new for event in events for new in (change(event) if isinstance(event, Finished) else [event])
+                new for each in messages for new in (change(each) if isinstance(each, Result) else [each])
             ]
 
     return backend_with(Tampering)
 
 
-class NoTeardown(LocalSession):
-    def stop(self, seat):
-        self._calls.append((seat, lambda: Stopped(seat, Reply())))
+class NoTeardown(LocalEngine):
+    def stop(self, slot):
+        self._messages.put(slot.context().event("ended"))
 
 
-class NoRecycling(LocalSession):
-    def prepare(self, plan, assignments):
-        unhosted = [attrs.evolve(step, native={"child_process": False}) for step in plan.steps]
-        super().prepare(Plan(steps=unhosted), assignments)
+class NoRecycling(LocalEngine):
+    def start(self, slot):
+        slot.runner.child_process = False
+        super().start(slot)
 
 
-def scramble(event):
-    for part in event.result.parts:
-        if part.payload:
-            part.payload.items.reverse()
-    return [event]
+class IgnoresThePlan(LocalBackend):
+    def open(self, spec, address, verbose):
+        class FromTheSpec(LocalEngine):
+            def start_phase(engine, phase):
+                plans = LocalBackend().translate(spec, engine.cluster()).steps
+                return super().start_phase(
+                    attrs.evolve(phase, runners=[phase.runners[0].following(plans[0])])
+                )
+
+        return FromTheSpec()
+
+
+def scramble(result):
+    for bundle in result.outputs:
+        bundle.payload.items.reverse()
+    return [result]
 
 
 @pytest.mark.parametrize(
@@ -49,36 +60,21 @@ def scramble(event):
     [
         (backend_with(NoTeardown), Conformance.test_hooks_run_in_order_and_once),
         (backend_with(NoRecycling), Conformance.test_max_calls_is_exact_for_each_process),
+        (IgnoresThePlan(), Conformance.test_the_run_follows_the_plan_and_not_the_stage),
         (tampering(scramble), Conformance.test_batches_are_full),
     ],
-    ids=["no teardown", "no recycling", "scrambled outputs"],
+    ids=["no teardown", "no recycling", "ignores the plan", "scrambled outputs"],
 )
 def test_the_suite_fails_a_wrong_backend(backend, test, tmp_path):
     with pytest.raises(AssertionError):
         test(Conformance(), backend, Log(str(tmp_path / "events")))
 
 
-def lose_outputs(event):
-    event.result.parts.clear()
-    return [event]
-
-
-def double_outputs(event):
-    event.result.parts *= 2
-    return [event]
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (lose_outputs, "lost task 0"),
-        (double_outputs, "an output twice"),
-        (lambda _: [], "dropped work.*task 0"),
-    ],
-)
-def test_a_gap_is_an_error_and_never_a_short_result(change, message):
+@pytest.mark.parametrize(("copies", "message"), [(0, "lost task 0"), (2, "an output twice")])
+def test_a_gap_is_an_error_and_never_a_short_result(copies, message):
+    backend = tampering(lambda result: [attrs.evolve(result, outputs=result.outputs * copies)])
     with pytest.raises(BackendError, match=message):
-        Pipeline("p", [stage(abs)]).run([1], backend=tampering(change))
+        Pipeline("p", [stage(abs)]).run([1], backend=backend)
 
 
 def test_an_answer_that_comes_twice_is_delivered_once():
@@ -88,7 +84,7 @@ def test_an_answer_that_comes_twice_is_delivered_once():
 def test_an_unsupported_setting_is_refused_with_the_backends_that_can():
     class Limited(LocalBackend):
         def translate(self, spec, cluster):
-            return Plan(steps=[StepPlan(native={}, notes=[Note("timeout_s", "unsupported", "no clock")])])
+            return Plan(steps=[StepPlan(notes=[Note("timeout_s", "unsupported", "no clock")])])
 
     with pytest.raises(UnsupportedError, match=r"(?s)does not support timeout_s: no clock.*ray_data"):
         Pipeline("p", [stage(abs, timeout_s=1)]).run([1], backend=Limited())

@@ -15,11 +15,9 @@ NAMES = {
         UnsupportedError WorkerInfo claim_output count count_dropped observe revoke_output stage task_ids
     """,
     "curator_exec.backend": """
-        Assignment Autoscale Backend Bundle Cluster Crash Demand Died Engine Event Finished Fixed
-        GPU_MEMORY_LABEL Handover Line Load Logged Lost Node Note Notice Payload PerNode PhaseEvent PhaseOptions PhaseRun
-        PipelineSpec Placed Plan PoolPlan Reply Result Said ScheduledEngine Seat Session Site Started Station StepLoad
-        StepPlan StepRunner StepSpec Stopped Work WorkerCount WorkerEvent plan_pools post_mortem report_failure
-        resources_on thread_variables worker_count
+        Autoscale Backend Bundle Cluster Engine Fixed Handover Lost Node Note Notice Payload PerNode PhasePlan PhaseRun
+        PipelineSpec Plan PoolLayout PoolPlan Result ScheduledEngine Settings StepCoordinator StepPlan StepRunner StepSpec
+        WorkerContext WorkerEvent WorkerSlot
     """,
     "curator_exec.persistence": """
         dumps find loads register

@@ -1,107 +1,110 @@
-"""What runs inside a pool's actor: the process's one station, and the calls that the driver makes on it."""
+"""What runs on Ray's nodes: the actor of a pool's worker, and the look at a worker that may have died."""
 
 from __future__ import annotations
 
 import os
+import queue
 import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
+import attrs
 import ray
-import ray._private.worker
+from ray.exceptions import RayError
 
-from curator_exec import WorkerInfo
-from curator_exec.backend import (
-    Assignment,
-    Crash,
-    Line,
-    Payload,
-    Reply,
-    Result,
-    Site,
-    Station,
-    Work,
-    post_mortem,
-)
+from curator_exec.backend import Payload, Result, StepRunner, WorkerContext, WorkerEvent
+from curator_exec_backends._ray.internals import session_folder
 
 ABRUPT_END = "its process ended abruptly (an exit, a crash, or a kill such as for lack of memory)"
-_LISTEN_S = 0.5
-
-
-class _Process:
-    station: Station | None = None
-    lock = threading.Lock()
-    stopped = False
 
 
 def _folder(run_id: str) -> str:
     """Inside Ray's session folder, which is removed with its logs. Simulated nodes share one, hence the id."""
-    session = ray._private.worker.global_worker.node.get_session_dir_path()
-    return os.path.join(session, "curator-exec", f"{run_id}-{ray.get_runtime_context().get_node_id()}")
+    return os.path.join(
+        session_folder(), "curator-exec", f"{run_id}-{ray.get_runtime_context().get_node_id()}"
+    )
 
 
-def site_of(run_id: str, worker_id: str) -> Site:
-    """Where this actor is, and the devices that Ray gave it."""
-    context = ray.get_runtime_context()
+def enter_worker(runner: StepRunner, worker_id: str) -> WorkerContext:
+    """Prepare this process to be a worker, and say where it is and which devices Ray gave it."""
+    here = ray.get_runtime_context()
+    os.environ["RAY_ADDRESS"] = here.gcs_address  # Or a Ray call in a child process would start a cluster.
     devices = {
         name: tuple(sorted(map(str, ids), key=lambda text: (len(text), text)))  # So that "9" is before "10".
-        for name, ids in context.get_accelerator_ids().items()
+        for name, ids in here.get_accelerator_ids().items()
         if ids
     }
-    worker = WorkerInfo(node_id=context.get_node_id(), worker_id=worker_id, devices=devices)
-    return Site(worker=worker, folder=_folder(run_id))
+    return WorkerContext(
+        step=runner.assignment.step,
+        worker_id=worker_id,
+        node_id=here.get_node_id(),
+        folder=_folder(runner.assignment.run_id),
+        devices=devices,
+    )
 
 
-def share_address() -> None:
-    """Without this, a Ray call in a child process would start a second cluster."""
-    os.environ["RAY_ADDRESS"] = ray.get_runtime_context().gcs_address
+def post_mortem(run_id: str, context: WorkerContext, cause: str) -> WorkerEvent:
+    """The event for a dead worker. This runs in another process on its node."""
+    return attrs.evolve(context, folder=_folder(run_id)).post_mortem(cause)
 
 
-def start(assignments: Sequence[ray.ObjectRef[Assignment]], worker_id: str, hosted: bool) -> Reply:
-    """Create the station and start it. The reference comes in a list so that it passes through any call."""
-    assignment = ray.get(assignments[0])
-    if hosted:
-        share_address()
-    with _Process.lock:
-        if _Process.stopped:
-            return Reply(spent=True)
-        _Process.station = Station(assignment, site_of(assignment.run_id, worker_id), hosted=hosted)
-    return _Process.station.start()
+def death_of(context: WorkerContext) -> WorkerEvent | None:
+    """The event for a worker of this node, if it has died."""
+    return None if context.is_alive() else context.post_mortem(ABRUPT_END)
 
 
-def listen() -> list[Line]:
-    """Wait until the stages have said something. As one such call is always open, it also shows a death."""
-    while True:
-        time.sleep(_LISTEN_S)
-        if _Process.station and not _Process.stopped and (lines := _Process.station.said()):
-            return lines
+class StoredPayload(Payload):
+    """The handle of a payload in the object store. Ray brings it straight from node to node."""
 
+    def __init__(self, reference: Any, node_id: str | None) -> None:
+        self._reference, self.node_id = reference, node_id
 
-def stop() -> Reply:
-    """As `Station.stop`."""
-    with _Process.lock:
-        _Process.stopped = True
-    return _Process.station.stop() if _Process.station else Reply(spent=True)
+    def load(self) -> Payload:
+        try:
+            payload: Payload = ray.get(self._reference)
+        except RayError as error:
+            raise LookupError from error
+        return payload
 
-
-def examine(run_id: str, worker_id: str, cause: str) -> tuple[Crash, list[Line]]:
-    """Read a dead worker's journal. This runs in another process on its node."""
-    return post_mortem(_folder(run_id), worker_id, cause)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StoredPayload, (self._reference, self.node_id)
 
 
 class CuratorWorker:
-    """Stored payloads arrive as top-level arguments, so Ray brings them straight from node to node."""
+    """One worker of a pool. The driver always has a call of `listen` open, whose failure shows a death."""
 
-    def process(self, work: Work, *stored: Payload) -> Iterator[Result | Payload]:
-        """The result, then each payload. The driver owns these objects, so they outlive this actor."""
-        assert _Process.station is not None
-        result, to_store = _Process.station.process(work, stored)
-        yield result
-        for payload in to_store:  # noqa: UP028 (Ray calls `send`, which a list's iterator lacks)
+    def __init__(self, runner: StepRunner, worker_id: str) -> None:
+        self._runner, self._messages = runner, queue.Queue[Result | WorkerEvent]()
+        self._unconfirmed = 0
+        context = enter_worker(runner, worker_id)
+        self._messages.put(context.event("starting"))
+        runner.start(context, self._emit, own_thread=False)
+        self._stage_thread = threading.Thread(target=runner.serve, name="curator-exec-stage", daemon=True)
+
+    def submit(self, message: object) -> None:
+        """As `StepRunner.submit`."""
+        self._runner.submit(message)
+
+    def stop(self) -> None:
+        """As `StepRunner.stop`."""
+        self._runner.stop()
+
+    def listen(self) -> Iterator[Any]:
+        """The next messages, and then each of their large payloads. The driver owns these, so they outlive the actor."""
+        for _ in range(self._unconfirmed):
+            self._messages.task_done()
+        # The stages are set up only once the driver has heard of the actor, so that it can tell what killed it.
+        if self._messages.empty() and not self._stage_thread.ident:
+            self._stage_thread.start()
+        messages = [self._messages.get()]
+        messages += (self._messages.get() for _ in range(self._messages.qsize()))
+        self._unconfirmed = len(messages)
+        large = [payload for each in messages if isinstance(each, Result) for payload in each.take_large()]
+        yield messages
+        for payload in large:  # noqa: UP028 (Ray calls `send`, which a list's iterator lacks)
             yield payload
 
-
-def invoke(_actor: object, function: Callable[..., Any], *args: Any) -> Any:
-    """Adapts a function to `__ray_call__`, which passes the actor first."""
-    return function(*args)
+    def _emit(self, message: Result | WorkerEvent) -> None:
+        self._messages.put(message)
+        if isinstance(message, WorkerEvent) and message.kind in ("ready", "crashed"):
+            self._messages.join()  # Or the next call could kill the process before the driver has heard of this.

@@ -7,8 +7,6 @@ They bar the nodes that are known, so they never take a worker's room, and are r
 from __future__ import annotations
 
 import contextlib
-import json
-import re
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,12 +14,10 @@ from typing import Any
 
 import attrs
 import ray
-from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
-from ray.core.generated import autoscaler_pb2
 from ray.exceptions import RayError
-from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
-from curator_exec.backend import Cluster, Demand, Fixed, Node, resources_on
+from curator_exec.backend import Cluster, Fixed, Node, Settings, StepSpec
+from curator_exec_backends._ray.internals import autoscaler_version, infeasible_groups
 from curator_exec_backends._ray.translate import NODE_LABEL
 
 _MOST_WORKERS = 1000  # Asked for at a time, for one step.
@@ -30,7 +26,6 @@ _TOKEN_BUNDLE = {"CPU": 0.01}  # A worker that reserves nothing still needs a no
 _SETTLE_S = 1.0  # A shorter lack of room is only workers changing places.
 _VERDICT_S = 1.0
 _DETECT_S = 10.0
-_RPC_S = 10
 
 
 @attrs.frozen
@@ -65,7 +60,7 @@ class Autoscaler:
                 self._enabled = bool(self._declared) or not any(node.cpus for node in nodes)
         # An autoscaler may start later than its head, so it is looked for until it is found.
         if self._option is not False and self._version is None and time.monotonic() >= self._next_detection:
-            self._version, self._next_detection = _autoscaler_version(), time.monotonic() + _DETECT_S
+            self._version, self._next_detection = autoscaler_version(), time.monotonic() + _DETECT_S
             self._enabled = self._enabled or self._version is not None
         if self._groups and {node.id for node in nodes} - {node.id for node in self._cluster.nodes}:
             nodes = self._vacate(nodes)
@@ -74,49 +69,50 @@ class Autoscaler:
         self._cluster = Cluster(nodes=nodes, can_grow=can_grow, spare=spare)
         return self._cluster
 
-    def request(self, demands: Sequence[Demand]) -> Sequence[Demand]:
-        """As `Session.request`."""
+    def request(self, lacking: Mapping[StepSpec, int]) -> list[StepSpec]:
+        """As `ScheduledEngine.request_nodes`."""
         now = time.monotonic()
-        self._since = {d.settings.name: self._since.get(d.settings.name, now) for d in demands}
-        possible = [demand for demand in demands if self._could_come(demand)]
+        self._since = {step.name: self._since.get(step.name, now) for step in lacking}
+        possible = [step for step in lacking if self._could_come(step.settings)]
         is_empty = not any(node.cpus for node in self._cluster.nodes)
-        due = [d for d in possible if is_empty or now - self._since[d.settings.name] >= _SETTLE_S]
+        due = [step for step in possible if is_empty or now - self._since[step.name] >= _SETTLE_S]
         # A worker that reserves nothing can share the node that comes for another.
-        due = [d for d in due if _bundle(d, None) != _TOKEN_BUNDLE] or due
-        self._hold(Counter(order for demand in due for order in self._placeholders(demand)))
+        due = [step for step in due if _bundle(step.settings, None) != _TOKEN_BUNDLE] or due
+        self._hold(
+            Counter(order for step in due for order in self._placeholders(step.settings, lacking[step]))
+        )
         # Declared nodes outrank the verdict, which also covers a cluster that is only at its limit just now.
         if self._groups and self._version == 2 and not self._declared and now >= self._next_verdict:
-            self._refused, self._next_verdict = _infeasible_groups(), now + _VERDICT_S
+            self._refused, self._next_verdict = infeasible_groups(), now + _VERDICT_S
         refused = {order.name for order, group in self._groups if group.id.hex() in self._refused}
         if not self._cluster.can_grow:
-            return ()
-        return [demand for demand in demands if demand not in possible or demand.settings.name in refused]
+            return []
+        return [step for step in lacking if step not in possible or step.settings.name in refused]
 
     def close(self) -> None:
         """Withdraw all demand."""
         with contextlib.suppress(RayError):
             self._hold(Counter())
 
-    def _could_come(self, demand: Demand) -> bool:
-        placement, cluster = demand.settings.placement, self._cluster
+    def _could_come(self, settings: Settings) -> bool:
+        placement, cluster = settings.placement, self._cluster
         if not cluster.can_grow or (placement.node and not placement.soft):
             return False
         if placement.group_id or not cluster.spare:
             return True
-        return any(_slots(node, _bundle(demand, node), {}) for node in cluster.spare)
+        return any(_slots(node, _bundle(settings, node), {}) for node in cluster.spare)
 
-    def _placeholders(self, demand: Demand) -> Iterator[_Placeholder]:
-        settings, count = demand.settings, demand.count
+    def _placeholders(self, settings: Settings, count: int) -> Iterator[_Placeholder]:
         if settings.placement.group_id:  # The caller's group is its own demand.
             return
         nodes = [node for node in self._cluster.nodes if node.group is None]
-        model = next((n for n in self._cluster.at_most if resources_on(settings.resources, n)), None)
+        model = next((n for n in self._cluster.at_most if n.resolve(settings.resources)), None)
         if model is None and settings.resources.gpu_memory_gb:
             # The share is unknown until a GPU has been seen. If the one that came is too small, so is the next.
             if any(node.gpus and node.id not in (self._first or ()) for node in nodes):
                 return
             count = 1
-        bundle, strict = _bundle(demand, model), settings.placement.spread == "strict"
+        bundle, strict = _bundle(settings, model), settings.placement.spread == "strict"
         count = min(count, _MOST_WORKERS, max(1, _MOST_BARS // max(1, len(nodes))))
         if strict and not isinstance(settings.sizing, Fixed):
             count = 1  # Version 2 grants a group whole or not at all.
@@ -161,10 +157,10 @@ class Autoscaler:
         return [freed(node) if node.key in held else node for node in nodes]
 
 
-def _bundle(demand: Demand, model: Node | None) -> dict[str, float]:
+def _bundle(settings: Settings, model: Node | None) -> dict[str, float]:
     """What one worker takes, with RAM in GB. `model` turns GPU memory into a share; without it, a whole GPU."""
-    asked = demand.settings.resources
-    found = (model and resources_on(asked, model)) or asked
+    asked = settings.resources
+    found = (model and model.resolve(asked)) or asked
     gpus = 1 if found.gpu_memory_gb else found.gpus
     amounts = {"CPU": found.cpus, "GPU": gpus, "memory": found.memory_gb, **found.custom}
     if not any(amount for name, amount in amounts.items() if name != "memory"):
@@ -204,36 +200,3 @@ def _yet_to_come(declared: Sequence[Node], nodes: Sequence[Node]) -> list[Node]:
                 left.pop()
                 break
     return [node for left in shapes.values() for node in left]
-
-
-# Ray has no public way to ask what follows. tests/slow/elastic holds both versions to it.
-
-
-def _status() -> Any:
-    reply = autoscaler_pb2.GetClusterStatusReply()
-    reply.ParseFromString(internal_kv_get_gcs_client().get_cluster_status(timeout_s=_RPC_S))
-    return reply
-
-
-def _autoscaler_version() -> int | None:
-    """None on a static cluster, whose monitor reports too, but knows no instances and no named node types."""
-    with contextlib.suppress(RayError):
-        key = DEBUG_AUTOSCALING_STATUS.encode()
-        if record := internal_kv_get_gcs_client().internal_kv_get(key, None, timeout=_RPC_S):
-            types = json.loads(record).get("autoscaler_report", {}).get("active_nodes", ())
-            return 1 if any(not re.fullmatch("node_[0-9a-f]{56}", name) for name in types) else None
-        status = _status()
-        if status.autoscaling_state.last_seen_cluster_resource_state_version and any(
-            node.instance_id for node in status.cluster_resource_state.node_states
-        ):
-            return 2
-    return None
-
-
-def _infeasible_groups() -> set[str]:
-    """The ids of the placement groups that version 2 cannot grant. It has the last word once no node is due."""
-    with contextlib.suppress(RayError):
-        state = _status().autoscaling_state
-        if not state.pending_instances and not state.pending_instance_requests:
-            return {gang.details.partition(":")[0] for gang in state.infeasible_gang_resource_requests}
-    return set()

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import attrs
 
 from curator_exec import SpecError
-from curator_exec.backend import Backend, Cluster, Engine, Node, PipelineSpec, Plan, Session
+from curator_exec.backend import Backend, Cluster, Engine, Node, PipelineSpec, Plan
 from curator_exec.toolkit import checks, usable_cpus
 from curator_exec_backends._ray.environment import borrowed_environment
-from curator_exec_backends._ray.native import NativeScheduler, translate_phases
-from curator_exec_backends._ray.translate import actor_pool_step
+from curator_exec_backends._ray.native import Fallback, NativeScheduler, translate_phases
+from curator_exec_backends._ray.translate import ActorPoolPlan
 
 if TYPE_CHECKING:
-    from curator_exec_backends._ray.session import RaySession
+    from curator_exec_backends._ray.autoscaler import Autoscaler
+    from curator_exec_backends._ray.nodes import NodeReader
 
 
 @attrs.frozen(kw_only=True)
@@ -53,15 +54,24 @@ class RayBackend(Backend):
             raise SpecError(*(f"backend {self.name!r}: {problem}" for problem in problems))
         self._spare()
 
-    def open(self, spec: PipelineSpec, address: str | None, verbose: bool) -> Session | Engine:
-        return self._open_session(spec, address, verbose)
+    def translate(self, spec: PipelineSpec, cluster: Cluster) -> Plan:
+        return Plan(steps=[ActorPoolPlan.of(step, cluster.at_most) for step in spec.steps])
 
-    def _open_session(self, spec: PipelineSpec, address: str | None, verbose: bool) -> RaySession:
+    def open(self, spec: PipelineSpec, address: str | None, verbose: bool) -> Engine:
+        with self._connected(spec, address, verbose) as parts:
+            from curator_exec_backends._ray.actor_pool import ActorPoolEngine
+
+            return ActorPoolEngine(*parts)
+
+    @contextlib.contextmanager
+    def _connected(
+        self, spec: PipelineSpec, address: str | None, verbose: bool
+    ) -> Iterator[tuple[NodeReader, Autoscaler, contextlib.ExitStack]]:
+        """What an engine is made of. It takes the connection over from the stack."""
         with borrowed_environment():
             from curator_exec_backends._ray.autoscaler import Autoscaler
             from curator_exec_backends._ray.connection import connect
             from curator_exec_backends._ray.nodes import NodeReader
-            from curator_exec_backends._ray.session import RaySession
         gb = self.object_store_memory_gb
         embedded = {
             "num_cpus": usable_cpus() if self.num_cpus is None else int(self.num_cpus),
@@ -73,9 +83,7 @@ class RayBackend(Backend):
             is_ours = stack.enter_context(connect(address, embedded, verbose=verbose))
             autoscaler = Autoscaler(False if is_ours else self.autoscaling, self._spare())
             stack.callback(autoscaler.close)
-            session = RaySession(spec, NodeReader(spec), autoscaler, verbose=verbose)
-            session.exits.push(stack.pop_all())
-        return session
+            yield NodeReader(spec), autoscaler, stack
 
     def _spare(self) -> Sequence[Node]:
         return Cluster.from_dict({"spare": self.spare_nodes}, f"backend {self.name!r}: spare_nodes").spare
@@ -90,9 +98,10 @@ class NativeBackend(RayBackend):
         return translate_phases(self._scheduler, spec, cluster)
 
     def open(self, spec: PipelineSpec, address: str | None, verbose: bool) -> Engine:
-        with borrowed_environment():
+        with self._connected(spec, address, verbose) as parts:
             from curator_exec_backends._ray.engine import RayEngine
-        return RayEngine(self._open_session(spec, address, verbose), self._scheduler)
+
+            return RayEngine(spec, self._scheduler, *parts)
 
     def for_pool(self) -> Backend:
         return _ForPool(self)
@@ -112,10 +121,8 @@ class _ForPool(Backend):
         return self.backend.missing()
 
     def translate(self, spec: PipelineSpec, cluster: Cluster) -> Plan:
-        reason = (
-            f"{self.backend._scheduler.name} cannot schedule a Pool, whose workers come and go with its calls"
-        )
-        return Plan(steps=[actor_pool_step(step, spec, cluster) for step in spec.steps], reason=reason)
+        reason = f"{self.backend._scheduler.name} cannot schedule this, because {Fallback.POOL.value}"
+        return attrs.evolve(RayBackend.translate(self.backend, spec, cluster), reason=reason)
 
-    def open(self, spec: PipelineSpec, address: str | None, verbose: bool) -> Session:
-        return self.backend._open_session(spec, address, verbose)
+    def open(self, spec: PipelineSpec, address: str | None, verbose: bool) -> Engine:
+        return RayBackend.open(self.backend, spec, address, verbose)

@@ -8,24 +8,16 @@ import os
 import signal
 import socket
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import ray
-from ray._private import ray_constants, worker
 
 from curator_exec import BackendError, SpecError, UnsupportedError
-from curator_exec_backends._ray.environment import (
-    borrowed_environment,
-    borrowed_signal,
-    do_nothing,
-    muted,
-    replaced,
-)
-from curator_exec_backends._ray.loopback import forget_token, private_start, without_log_monitor
+from curator_exec_backends._ray import internals
+from curator_exec_backends._ray.environment import borrowed_environment, borrowed_signal
 
 _REACH_S = 5
-_UV_RUN = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
 
 
 class _Shared:
@@ -63,8 +55,8 @@ def connect(address: str | None, embedded: Mapping[str, Any], *, verbose: bool) 
 def _init(address: str, embedded: Mapping[str, Any], verbose: bool, exits: contextlib.ExitStack) -> None:
     options = {"log_to_driver": verbose, "configure_logging": False}
     if address == "local":
-        exits.callback(forget_token)
-        start, options = private_start(), {**options, **embedded, "include_dashboard": False}
+        exits.callback(internals.forget_token)
+        start, options = internals.private_start(), {**options, **embedded, "include_dashboard": False}
     else:
         _check_reachable(address)
         start = borrowed_environment()
@@ -73,33 +65,14 @@ def _init(address: str, embedded: Mapping[str, Any], verbose: bool, exits: conte
         with start, borrowed_signal(signal.SIGTERM), contextlib.ExitStack() as changes:
             # Without this, older releases warn. The workers hide devices themselves.
             os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")
-            # Under `uv run`, Ray would upload the working folder, data and all.
-            if _UV_RUN not in os.environ:
-                changes.enter_context(replaced(ray_constants, _UV_RUN, False))
+            changes.enter_context(internals.without_upload())
             if not verbose:
-                changes.enter_context(without_log_monitor())
-                changes.enter_context(replaced(worker, "connect", _with_quiet_core(worker.connect)))
+                changes.enter_context(internals.without_log_monitor())
+                changes.enter_context(internals.with_quiet_core())
             ray.init(address, **options)
     except Exception as error:
         what = "start an embedded Ray" if address == "local" else f"connect to Ray at {address}"
         raise BackendError(f"could not {what}: {error}") from error
-
-
-def _with_quiet_core(connect: Callable[..., Any]) -> Callable[..., Any]:
-    """Ray's core in the driver prints a needless error for Ray Data's actors. The cluster keeps its own logs.
-
-    The core announces the new level, which is muted too.
-    """
-
-    def quietly(*args: Any, **kwargs: Any) -> Any:
-        with (
-            borrowed_environment(RAY_BACKEND_LOG_LEVEL=os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")),
-            muted(1),
-            muted(2),
-        ):
-            return connect(*args, **kwargs)
-
-    return quietly
 
 
 def _shutdown() -> None:
@@ -113,7 +86,7 @@ def _quiet() -> Iterator[None]:
     for logger in loggers:
         logger.setLevel(logging.CRITICAL)
     try:
-        with replaced(worker, "print_to_stdstream", do_nothing):  # Reports of each death.
+        with internals.without_death_reports():
             yield
     finally:
         for logger, level in loggers.items():

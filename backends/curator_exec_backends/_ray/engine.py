@@ -2,70 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import functools
+from collections.abc import Sequence
+from typing import cast
 
 import attrs
 
-from curator_exec.backend import (
-    Assignment,
-    Cluster,
-    Engine,
-    PhaseOptions,
-    PhaseRun,
-    Plan,
-    ScheduledEngine,
-    StepRunner,
-)
-from curator_exec_backends._ray.native import NativeScheduler, is_actor_pool, translate_phases
-from curator_exec_backends._ray.phase import NativePhase, RunContext
-from curator_exec_backends._ray.session import RaySession
-from curator_exec_backends._ray.translate import actor_pool_step
+from curator_exec.backend import Cluster, PhasePlan, PhaseRun, PipelineSpec, StepSpec
+from curator_exec_backends._ray.actor_pool import ActorPoolEngine
+from curator_exec_backends._ray.autoscaler import Autoscaler
+from curator_exec_backends._ray.host import host_actor
+from curator_exec_backends._ray.native import EnginePlan, NativeScheduler, translate_phases
+from curator_exec_backends._ray.nodes import NodeReader
+from curator_exec_backends._ray.phase import NativePhase
+from curator_exec_backends._ray.planner import PhasePlanner
+from curator_exec_backends._ray.translate import ActorPoolPlan
 
 
-class RayEngine(Engine):
+class RayEngine(ActorPoolEngine):
     """Gives each phase to `scheduler` or to the actor pool, as the plan says."""
 
-    def __init__(self, session: RaySession, scheduler: NativeScheduler) -> None:
-        self._session, self._scheduler, self._pool = session, scheduler, ScheduledEngine(session)
-        self.latency_s = scheduler.latency_s
-        self._latest = self._planned_for = Cluster(nodes=())
-        self._own_plan = Plan(steps=())
+    def __init__(
+        self,
+        spec: PipelineSpec,
+        scheduler: NativeScheduler,
+        nodes: NodeReader,
+        autoscaler: Autoscaler,
+        exits: contextlib.ExitStack,
+    ) -> None:
+        self._spec, self._scheduler = spec, scheduler
+        self._first_seen: Cluster | None = None  # It is what `translate` gets.
         self._phase: NativePhase | None = None
+        host_actor()  # It starts while the driver imports the engine.
+        super().__init__(nodes, autoscaler, exits)
 
     def cluster(self) -> Cluster:
-        self._latest = self._session.cluster()
-        return self._latest
+        cluster = super().cluster()
+        self._first_seen = self._first_seen or cluster
+        return cluster
 
-    def prepare(self, plan: Plan, assignments: Sequence[Assignment]) -> None:
-        spec, self._planned_for = self._session.spec, self._latest
-        self._own_plan = translate_phases(self._scheduler, spec, self._latest)
-        pools = [
-            planned if is_actor_pool(planned) else actor_pool_step(step, spec, self._latest)
-            for step, planned in zip(spec.steps, plan.steps, strict=True)
-        ]
-        self._pool.echo = self.echo
-        self._pool.prepare(attrs.evolve(plan, steps=pools), assignments)
-
-    def start_phase(self, steps: Sequence[StepRunner], plan: Plan, options: PhaseOptions) -> PhaseRun:
-        plans = [plan.steps[runner.assignment.step] for runner in steps]
-        if any(map(is_actor_pool, plans)):
-            return self._pool.start_phase(steps, plan, options)
-        context = RunContext(
-            session=self._session,
-            scheduler=self._scheduler,
-            planned_for=self._planned_for,
-            keeps_plan=plans != [self._own_plan.steps[runner.assignment.step] for runner in steps],
-            start_on_pool=lambda: self._pool.start_phase(steps, plan, options),
-        )
-        self._phase = NativePhase(context, steps, plans, options)
+    def start_phase(self, phase: PhasePlan) -> PhaseRun:
+        if any(isinstance(plan, ActorPoolPlan) for plan in phase.plans):
+            return super().start_phase(phase)
+        plans, cluster = cast(Sequence[EnginePlan], phase.plans), self._first_seen or self.cluster()
+        steps = [self._spec.steps[step.index] for step in phase.steps]
+        own = translate_phases(self._scheduler, self._spec, cluster).steps
+        if is_edited := list(plans) != [own[step.index] for step in steps]:
+            steps = [step.with_settings(plan.as_settings) for step, plan in zip(steps, plans, strict=True)]
+        planner = PhasePlanner(self._scheduler, self._spec, steps, plans, cluster.nodes, is_edited=is_edited)
+        self._phase = NativePhase(self, phase, planner, functools.partial(self._start_on_pool, phase, steps))
         return self._phase
-
-    def observe(self, metrics: Sequence[tuple[str, Mapping[str, str], float]]) -> None:
-        self._session.observe(metrics)
 
     def close(self) -> None:
         try:
             if self._phase:  # A second Ctrl-C may have cut its own closing short.
                 self._phase.close(0)
         finally:
-            self._session.close()
+            super().close()
+
+    def _start_on_pool(self, phase: PhasePlan, steps: Sequence[StepSpec]) -> PhaseRun:
+        plans = [ActorPoolPlan.of(step) for step in steps]
+        runners = [runner.following(plan) for runner, plan in zip(phase.runners, plans, strict=True)]
+        return super().start_phase(attrs.evolve(phase, steps=steps, plans=plans, runners=runners))

@@ -5,24 +5,30 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import re
 import signal
 import sys
 import threading
 from collections.abc import Iterator
 
+# The variables that Ray and Xenna set in the driver. Any other may have been set by another thread of the caller's.
+_ENGINES_OWN = re.compile(r"_*(RAY|XENNA)_|PYTHONBREAKPOINT$|GRPC_|OMP_NUM_THREADS$")
+
 
 @contextlib.contextmanager
 def borrowed_environment(**changes: str) -> Iterator[None]:
-    """Apply `changes`, and afterwards undo them along with whatever the block itself has set."""
+    """Apply `changes`, and afterwards undo them along with what an engine has set in the block."""
     before, excepthook = dict(os.environ), sys.excepthook
     os.environ.update(changes)
     try:
         yield
     finally:
         sys.excepthook = excepthook
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update({name: value for name, value in before.items() if os.environ.get(name) != value})
+        for name in {*changes, *filter(_ENGINES_OWN.match, {*os.environ, *before})}:
+            if name in before:
+                os.environ[name] = before[name]
+            else:
+                os.environ.pop(name, None)
 
 
 @contextlib.contextmanager
@@ -56,21 +62,3 @@ def muted(descriptor: int) -> Iterator[None]:
             yield
         finally:
             os.dup2(before.fileno(), descriptor)
-
-
-@contextlib.contextmanager
-def replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    """Replace an attribute of a module or class for a while. One that this release of Ray lacks is left alone."""
-    if name not in vars(owner):
-        yield
-        return
-    before = vars(owner)[name]
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)
-
-
-def do_nothing(*_: object, **__: object) -> None:
-    """Stands in for a function of Ray's that must not run."""

@@ -13,7 +13,8 @@ import attrs
 import ray
 from ray.exceptions import RayActorError, RayError
 
-from curator_exec.backend import Bundle, Node, StepPlan, StepSpec
+from curator_exec.backend import Bundle, Node, StepSpec
+from curator_exec_backends._ray.native import EnginePlan
 from curator_exec_backends._ray.step_worker import StepWorker, WorkerSpec
 
 _MOST_SOURCE_STARTS = 12  # More than the driver allows for a task's deaths and for failed set-ups together.
@@ -38,7 +39,7 @@ class Launch:
 
     name: str
     steps: Sequence[StepSpec]
-    plans: Sequence[StepPlan]
+    plans: Sequence[EnginePlan]
     workers: Sequence[WorkerSpec]
     nodes: Sequence[Node]
     inputs: int | None
@@ -89,7 +90,7 @@ class CuratorSource:
 
     def process(self, bundle: Bundle) -> Iterator[Any]:
         """The returning bundles and the number of outputs, and then each other bundle as an object of its own."""
-        pieces = self._worker.process(bundle)
+        pieces = list(self._worker.stream(bundle))
         yield [piece for piece in pieces if piece.returning], sum(len(piece.ids) for piece in pieces)
         for piece in pieces:
             if not piece.returning:
@@ -114,7 +115,7 @@ class SourceExecution(Execution):
             ray.kill(self._actor)
 
     def _new_actor(self) -> Any:
-        options = self._launch.plans[0].native["options"]
+        options = self._launch.plans[0].options.as_arguments()
         return ray.remote(**options)(CuratorSource).remote(self._launch.workers[0])
 
     def _call(self, bundle: Bundle | ray.ObjectRef[Bundle]) -> None:

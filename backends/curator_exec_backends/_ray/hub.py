@@ -1,204 +1,186 @@
-"""The driver's side of its talk with an engine's workers, where the engine gives them no way to talk.
+"""Where the driver meets the workers of an engine that gives them no way to talk. It lives in the host actor.
 
-It sends the stop signal, hears what workers report, notices their deaths, and remembers who died on which bundle.
-Each worker keeps one connection open, whose end means its death. No task's data travels here, and until a worker
-of a step has died, the others say nothing about their bundles: that would cost the driver time for each step.
+It sends the stop signal, passes events on, notices deaths, and keeps each step's coordinator. No task's data travels here.
 """
 
 from __future__ import annotations
 
-import contextlib
-import enum
-import threading
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Set
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence, Set
 from typing import Any
 
 import attrs
-from ray.exceptions import RayError
 
-from curator_exec.backend import Crash, Logged, Lost, WorkerEvent
-from curator_exec_backends._ray.held import BundleKey, examine_with_bundle
-from curator_exec_backends._ray.nodes import run_on
-from curator_exec_backends._ray.sockets import Peer, Server
+from curator_exec.backend import Lost, Settings, StepCoordinator, WorkerContext, WorkerEvent
 
-_MOST_REMEMBERED = 100_000  # Split bundles. An engine retries one long before so many more have come.
+_HEARTBEAT_S = 0.5
+_HEARTBEATS_PER_S = 200  # With many workers, each is heard from less often.
+_LATE_S, _LONGEST_PATIENCE_S = 1.0, 15.0
+_MOST_REMEMBERED = 100_000  # Bundles. An engine retries one long before so many more have come.
 
 
 @attrs.frozen(kw_only=True)
 class Registration:
-    """A worker's first message. The answer is a `Signal`.
+    """A worker's first message. With `takes_turns`, it works only while no other such worker does."""
 
-    With `takes_turns`, it works only while no other such worker does.
-    """
-
-    run_id: str
-    step: int
-    worker_id: str
-    node_id: str
-    actor: Any
-    takes_turns: bool
-
-
-class Signal(enum.Enum):
-    """What the hub tells a worker to do."""
-
-    WORK = enum.auto()
-    ASK = enum.auto()  # Work, but send `Begin` before each bundle.
-    STOP = enum.auto()
-
-
-@attrs.frozen
-class Begin:
-    """A worker is about to work on a bundle. The answer is the earlier crashes on it."""
-
-    key: BundleKey
-
-
-@attrs.frozen
-class Split:
-    """A worker is about to pass on the first of several pieces of a bundle."""
-
-    key: BundleKey
-
-
-class EndTurn:
-    """A worker that takes turns has made its last call for a bundle."""
-
-
-@attrs.frozen
-class Leave:
-    """A worker's last message: it has torn down."""
-
-    event: WorkerEvent
+    context: WorkerContext
+    actor: Any = None
+    takes_turns: bool = False
 
 
 class AllStopped:
     """The hub's last event: every worker has torn down or died."""
 
 
+@attrs.define(eq=False)
+class _Worker:
+    """`held` are the tasks that it began last. Its next heartbeat is `due` by then."""
+
+    registration: Registration
+    due: float
+    held: Sequence[Any] = ()
+    watch: asyncio.Task[None] | None = None
+    examination: asyncio.Task[None] | None = None
+
+
 class Hub:
-    """Serves one set of workers, from their start to their stop. `emit` takes all that the driver should hear."""
+    """Serves one set of workers, from their start to their stop.
 
-    def __init__(self, emit: Callable[[object], None]) -> None:
-        self._emit, self._changed, self._stopping = emit, threading.Condition(), False
-        self._workers: dict[Peer, Registration] = {}
-        self._unexamined = Counter[int]()  # Deaths, with a key for each step that has had one.
-        self._turn: Peer | None = None
-        self._crashes: dict[tuple[int, Hashable], list[Crash]] = {}
-        self._split: dict[BundleKey, None] = {}
-        self._server = Server(self._serve)
-        self.address = self._server.address
+    Args:
+        settings: Each step's, by its index in the pipeline.
+        examine: Looks on a worker's node, and gives its "died" event, or None if it is alive.
+    """
 
-    def stop(self) -> None:
+    def __init__(
+        self,
+        settings: Mapping[int, Settings],
+        examine: Callable[[WorkerContext], Awaitable[WorkerEvent | None]],
+    ) -> None:
+        self._coordinators = {step: StepCoordinator(each) for step, each in settings.items()}
+        self._examine = examine
+        self._workers: dict[str, _Worker] = {}
+        self._events: asyncio.Queue[object] = asyncio.Queue()
+        self._stopping, self._turn_is_free = asyncio.Event(), asyncio.Event()
+        self._turn: _Worker | None = None
+        self._begun_by: dict[Hashable, str] = {}
+        self._split: dict[Hashable, str] = {}
+
+    # For the driver
+
+    async def events(self) -> list[object]:
+        """Wait for the next events."""
+        return [await self._events.get(), *(self._events.get_nowait() for _ in range(self._events.qsize()))]
+
+    async def stop(self) -> None:
         """Have all workers tear down. `AllStopped` follows their last events."""
-        with self._changed:
-            self._stopping = True
-            self._signal(self._workers, Signal.STOP)
-            if not self._workers:
-                self._emit(AllStopped())
-            self._changed.notify_all()
+        self._stopping.set()
+        self._turn_is_free.set()
+        if not self._workers:
+            self._events.put_nowait(AllStopped())
 
-    def give_up(self, node_ids: Set[str]) -> None:
-        """Count the workers of lost nodes as dead. A machine that vanishes closes no connection."""
-        with self._changed:
-            for peer, worker in self._workers.items():
-                if worker.node_id in node_ids:
-                    peer.cut()
+    async def give_up(self, node_ids: Set[str]) -> None:
+        """Count the workers of lost nodes as dead."""
+        for worker in list(self._workers.values()):
+            if worker.registration.context.node_id in node_ids:
+                await self.report(worker.registration.context.event("died"))
 
-    def close(self) -> None:
-        """Call it after `stop`. A worker that has not left by now exits."""
-        self._server.close()
+    # For the workers
 
-    def _signal(self, peers: Iterable[Peer], signal: Signal) -> None:
-        for peer in peers:
-            with contextlib.suppress(OSError):  # It has died, as its thread will find.
-                peer.send(signal)
+    async def join(self, registration: Registration) -> list[WorkerContext] | None:
+        """None means stop. Otherwise the step's other workers on the node, as the newcomer may replace a dead one."""
+        if self._stopping.is_set():
+            return None
+        own = registration.context
+        others = [worker.registration.context for worker in self._workers.values()]
+        worker = self._workers[own.worker_id] = _Worker(registration, time.monotonic() + _LATE_S)
+        worker.watch = asyncio.create_task(self._watch(worker))
+        self._events.put_nowait(registration)
+        return [other for other in others if (other.step, other.node_id) == (own.step, own.node_id)]
 
-    def _serve(self, peer: Peer) -> None:
-        worker: Registration = peer.receive()
-        with self._changed:
-            if self._stopping:
-                peer.send(Signal.STOP)
-                return
-            peer.send(Signal.ASK if worker.takes_turns or worker.step in self._unexamined else Signal.WORK)
-            self._workers[peer] = worker
-            self._emit(worker)
+    async def heartbeat(self, worker_id: str, is_stopping: bool) -> bool:
+        """After a moment, or as soon as it is news: whether to stop. A worker that was given up gets a `KeyError`."""
+        period_s = max(_HEARTBEAT_S, len(self._workers) / _HEARTBEATS_PER_S)
+        self._workers[worker_id].due = time.monotonic() + period_s + _LATE_S
         try:
-            while not isinstance(message := peer.receive(), Leave):
-                self._handle(peer, message)
-            self._emit(message.event)
-        except (OSError, EOFError):
-            self._examine(worker)
-        finally:
-            with self._changed:
-                self._end_turn(peer)
-                del self._workers[peer]
-                if self._stopping and not self._workers:
-                    self._emit(AllStopped())
+            await asyncio.wait_for(asyncio.Future() if is_stopping else self._stopping.wait(), period_s)
+        except TimeoutError:
+            return is_stopping
+        return True
 
-    def _handle(self, peer: Peer, message: object) -> None:
-        with self._changed:
-            match message:
-                case Begin():
-                    self._begin(peer, message.key)
-                case Split():
-                    self._split[message.key] = None
-                    if len(self._split) > _MOST_REMEMBERED:
-                        del self._split[next(iter(self._split))]
-                case EndTurn():
-                    self._end_turn(peer)
-                case _:
-                    self._emit(message)
+    async def report(self, event: WorkerEvent) -> Any:
+        """Pass an event on to the driver. One that asks for permits gets them instead."""
+        coordinator = self._coordinators[event.step]
+        if event.permits:
+            return coordinator.grant(event.permits)
+        if worker := self._workers.get(event.worker_id):
+            self._events.put_nowait(coordinator.record(event, worker.held))
+            if event.kind in ("ended", "died"):
+                await self.end_turn(event.worker_id)
+                del self._workers[event.worker_id]
+                if self._stopping.is_set() and not self._workers:
+                    self._events.put_nowait(AllStopped())
+        return None
 
-    def _begin(self, peer: Peer, key: BundleKey) -> None:
-        """Answers once the step's dead workers are accounted for. After `stop`, the signal is the answer."""
-        self._end_turn(peer)
-        worker = self._workers[peer]
-        self._changed.wait_for(
-            lambda: (
-                self._stopping or not (self._unexamined[worker.step] or (worker.takes_turns and self._turn))
-            )
+    async def begin(self, worker_id: str, ids: Sequence[Any], origin: int, stamps: Hashable) -> Any:
+        """A worker is about to work on a bundle. The answer is the earlier crashes on its tasks, or None for stop."""
+        worker = self._workers[worker_id]
+        step = worker.registration.context.step
+        tasks = step, ids[0], len(ids)
+        if (earlier := self._workers.get(self._begun_by.get(tasks, ""), worker)) is not worker:
+            await self._check(earlier)  # The engine may be retrying because of a death that is not known yet.
+        _remember(self._begun_by, tasks, worker_id)
+        await self.end_turn(worker_id)
+        while worker.registration.takes_turns and self._turn and not self._stopping.is_set():
+            self._turn_is_free.clear()
+            await self._turn_is_free.wait()
+        if self._stopping.is_set() or worker_id not in self._workers:
+            return None
+        if worker.registration.takes_turns:
+            self._turn = worker
+        if (
+            step,
+            origin,
+            stamps,
+        ) in self._split:  # The engine may drop as many new pieces as it got of the old.
+            self._events.put_nowait(Lost(origin))
+        worker.held = ids
+        return self._coordinators[step].crashes_on(ids)
+
+    async def split(self, worker_id: str, origin: int, stamps: Hashable) -> None:
+        """A worker is about to pass on the first of several pieces of a bundle."""
+        _remember(
+            self._split, (self._workers[worker_id].registration.context.step, origin, stamps), worker_id
         )
-        if self._stopping:
-            return
-        if worker.takes_turns:
-            self._turn = peer
-        if key in self._split:  # The engine may drop as many of the new pieces as it got of the old.
-            self._emit(Lost(key.origin))
-        peer.send(self._crashes.get((key.step, key.tasks), []))
 
-    def _end_turn(self, peer: Peer) -> None:
-        if self._turn is peer:
+    async def end_turn(self, worker_id: str) -> None:
+        """A worker has made its last call for a bundle."""
+        if self._turn is self._workers.get(worker_id):
             self._turn = None
-            self._changed.notify_all()
+            self._turn_is_free.set()
 
-    def _examine(self, worker: Registration) -> None:
-        """The signal is ahead of the engine's retry, which waits for Ray to find the death.
+    async def _watch(self, worker: _Worker) -> None:
+        """A silent worker may only be in a call that holds the GIL, so it is looked at, less and less often."""
+        patience_s = _HEARTBEAT_S
+        while worker.registration.context.worker_id in self._workers:
+            if is_late := time.monotonic() > worker.due:
+                await self._check(worker)
+            patience_s = min(2 * patience_s, _LONGEST_PATIENCE_S) if is_late else _HEARTBEAT_S
+            await asyncio.sleep(patience_s)
 
-        If it ever were not, the task would kill one worker more before it is named.
-        """
-        with self._changed:
-            if worker.step not in self._unexamined:
-                self._signal((p for p, w in self._workers.items() if w.step == worker.step), Signal.ASK)
-            self._unexamined[worker.step] += 1
-        try:
-            found = run_on(worker.node_id, examine_with_bundle, worker.run_id, worker.worker_id)
-            key, crash, lines = self._server.fetch(found)
-        except RayError:  # Its node went with it, and no task is to blame.
-            key, crash, lines = None, None, []
-        with self._changed:
-            if key:
-                self._crashes.setdefault((key.step, key.tasks), []).append(crash)
-            self._unexamined[worker.step] -= 1
-            self._changed.notify_all()
-        self._emit(Logged(lines))
-        self._emit(
-            WorkerEvent(
-                step=worker.step,
-                worker_id=worker.worker_id,
-                node_id=worker.node_id,
-                kind="died",
-                cause=crash.cause if crash else "",
-            )
-        )
+    async def _check(self, worker: _Worker) -> None:
+        """Return once the worker is known to be alive, or its death is on record."""
+
+        async def examine() -> None:
+            if event := await self._examine(worker.registration.context):
+                await self.report(event)
+            worker.examination = None
+
+        worker.examination = worker.examination or asyncio.create_task(examine())
+        await asyncio.shield(worker.examination)
+
+
+def _remember(recent: dict[Hashable, str], key: Hashable, worker_id: str) -> None:
+    recent[key] = worker_id
+    if len(recent) > _MOST_REMEMBERED:
+        del recent[next(iter(recent))]

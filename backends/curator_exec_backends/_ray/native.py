@@ -3,25 +3,91 @@
 from __future__ import annotations
 
 import abc
+import enum
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import attrs
 
-from curator_exec.backend import Cluster, Node, Note, PipelineSpec, Plan, StepPlan, StepSpec, plan_pools
-from curator_exec_backends._ray.translate import NODE_LABEL, actor_pool_step, remote_options, shared_notes
+from curator_exec.backend import (
+    Autoscale,
+    Cluster,
+    Fixed,
+    Node,
+    Note,
+    PipelineSpec,
+    Plan,
+    PoolLayout,
+    Settings,
+    StepPlan,
+    StepSpec,
+)
+from curator_exec_backends._ray.translate import NODE_LABEL, ActorOptions, ActorPoolPlan, shared_notes
 
 if TYPE_CHECKING:
     from curator_exec_backends._ray.execution import Execution, Launch
 
-CORE_SCHEDULER = Plan(steps=()).scheduler
+
+class Fallback(enum.Enum):
+    """Every reason for which the actor pool runs a phase in place of Ray Data or Xenna. The manual lists these."""
+
+    POOL = "it is a Pool, whose workers come and go with its calls"
+    PLACEMENT_GROUP = "{} runs in a placement group"
+    GPU_SHARES = "{} needs a different share of a GPU on different nodes"
+    NO_ROOM = "its steps must all have their workers at once, and these nodes cannot promise them room"
+    STALLED = "some of its workers do not start, although the nodes had room for them"
+    KEEPS_FAILING = "it keeps failing: {}"
 
 
 @attrs.frozen
 class Refusal:
-    """Why an engine's scheduler cannot run some steps. `reason` follows the word "because"."""
+    """Why an engine's scheduler cannot run some steps. As text, it follows the word "because"."""
 
-    reason: str
+    fallback: Fallback
+    subject: str = ""
+
+    def __str__(self) -> str:
+        return self.fallback.value.format(self.subject)
+
+
+@attrs.frozen(kw_only=True)
+class EnginePlan(StepPlan, abc.ABC):
+    """A step whose workers an engine starts. With `max_calls` its stages run in a child process, which can be replaced.
+
+    Attributes:
+        options: What each worker reserves.
+        takes_turns: It shares its CPUs with another step, and works only while that does not.
+    """
+
+    options: ActorOptions
+    takes_turns: bool | None = None
+
+    @property
+    @abc.abstractmethod
+    def pool(self) -> Autoscale:
+        """The bounds of the step's pool."""
+
+    @property
+    def most_workers(self) -> int:
+        """How many workers the engine may give the step."""
+        return self.pool.maximum or self.pool.initial
+
+    def as_settings(self, settings: Settings) -> Settings:
+        """The settings that ask for this plan. After a user has edited it, any new plan is made from these."""
+        sizing = Fixed(self.most_workers) if self.pool.minimum == self.most_workers else self.pool
+        return attrs.evolve(self.applied_to(settings), sizing=sizing, resources=self.options.as_resources())
+
+
+@attrs.frozen(kw_only=True)
+class SourcePlan(EnginePlan):
+    """A step that is called once, on a plain actor."""
+
+    @property
+    def pool(self) -> Autoscale:
+        return Autoscale(1, 1, 1)
+
+    def as_settings(self, settings: Settings) -> Settings:
+        return attrs.evolve(super().as_settings(settings), sizing=None)
 
 
 class NativeScheduler(abc.ABC):
@@ -36,21 +102,13 @@ class NativeScheduler(abc.ABC):
     """How many short bundles, for each worker, must be queued or travelling so that it never waits for one."""
 
     waits_for_room: ClassVar[bool] = False
-    """Whether its workers reserve in Ray, so that they may be asked for while a source stage still runs."""
+    """Whether Ray chooses its workers' nodes, so that they may be asked for while a source stage still runs."""
 
     @abc.abstractmethod
     def translate(
-        self, steps: Sequence[StepSpec], nodes: Sequence[Node], weights: Sequence[float] | None = None
-    ) -> list[StepPlan] | Refusal:
-        """The engine's settings for steps that run together. Pure. `weights` are their measured times.
-
-        Each `native` has `child_process`, and may have `max_calls`, `takes_turns`, `tasks_per_bundle` and
-        `options` (what one worker reserves, in Ray's terms). The key `actors` is kept for the actor pool.
-        """
-
-    @abc.abstractmethod
-    def workers(self, plan: StepPlan) -> tuple[int, int]:
-        """How many workers a step of this plan starts with, and how many the engine may give it."""
+        self, steps: Sequence[StepSpec], pools: Sequence[PoolLayout], nodes: Sequence[Node]
+    ) -> Sequence[EnginePlan]:
+        """The engine's settings for steps that run together. Pure. Without `nodes`, they are yet to come."""
 
     @abc.abstractmethod
     def launch(self, launch: Launch) -> Execution:
@@ -59,6 +117,10 @@ class NativeScheduler(abc.ABC):
     def load(self) -> None:  # noqa: B027
         """Import the engine ahead of `launch`, while the driver has nothing else to do."""
 
+    def most_tasks(self, plans: Sequence[EnginePlan]) -> int | None:
+        """The most tasks that one bundle may hold under these plans, if there is a limit."""
+        return None
+
 
 def translate_phases(scheduler: NativeScheduler, spec: PipelineSpec, cluster: Cluster) -> Plan:
     """The plan of a backend whose engine schedules each phase that it can."""
@@ -66,13 +128,18 @@ def translate_phases(scheduler: NativeScheduler, spec: PipelineSpec, cluster: Cl
     reasons: list[str] = []
     phases = [phase.steps for phase in spec.phases if phase.steps]
     for steps in phases:
-        planned = translate_phase(scheduler, steps, spec, cluster)
+        planned = translate_phase(scheduler, steps, spec, cluster.nodes)
+        if planned == Refusal(Fallback.NO_ROOM) and _may_get_room(steps, spec, cluster):
+            planned = translate_phase(scheduler, steps, spec, None)
         if isinstance(planned, Refusal):
             where = f"the phase that starts at {steps[0].name!r}" if phases[1:] else "this pipeline"
-            reasons.append(f"{scheduler.name} cannot schedule {where}, because {planned.reason}")
-            planned = [actor_pool_step(step, spec, cluster) for step in steps]
-        plans += planned
-    names = [scheduler.name] * (len(reasons) < len(phases) or not phases) + [CORE_SCHEDULER] * bool(reasons)
+            reasons.append(f"{scheduler.name} cannot schedule {where}, because {planned}")
+            plans += (ActorPoolPlan.of(step, cluster.at_most) for step in steps)
+        else:
+            plans += planned
+    names = [scheduler.name] * (len(reasons) < len(phases) or not phases) + [Plan.CORE_SCHEDULER] * bool(
+        reasons
+    )
     return Plan(steps=plans, scheduler=" and ".join(names), reason="; ".join(reasons))
 
 
@@ -80,56 +147,83 @@ def translate_phase(
     scheduler: NativeScheduler,
     steps: Sequence[StepSpec],
     spec: PipelineSpec,
-    cluster: Cluster,
+    nodes: Sequence[Node] | None,
     weights: Sequence[float] | None = None,
-) -> list[StepPlan] | Refusal:
-    """One phase's steps. `weights` are for those that the engine schedules."""
-    if cluster.can_grow:
-        return Refusal("the cluster can grow, and its pools cannot follow the load from no nodes and back")
+) -> list[EnginePlan] | Refusal:
+    """One phase's steps, on `nodes` or else on nodes yet to come. `weights` are the engine's steps' measured times."""
     for step in steps:
-        if step.settings.concurrent:
-            return Refusal(f"the calls of {step.name!r} overlap (async, concurrency or rate_limit)")
         if step.settings.placement.group_id:
-            return Refusal(f"{step.name!r} runs in a placement group")
-    if not starts_with_source(steps, spec):
-        return scheduler.translate(steps, cluster.nodes, weights)
-    source, rest = _source_step(steps[0], cluster), scheduler.translate(steps[1:], cluster.nodes, weights)
-    return source if isinstance(source, Refusal) else rest if isinstance(rest, Refusal) else [source, *rest]
+            return Refusal(Fallback.PLACEMENT_GROUP, repr(step.name))
+    first = int(starts_with_source(steps, spec))
+    source_pool, pools = (
+        PoolLayout.for_steps(steps[:first], nodes),
+        PoolLayout.for_steps(steps[first:], nodes, weights),
+    )
+    if source_pool is None or pools is None:
+        return Refusal(Fallback.NO_ROOM)
+    for step, pool in zip(steps[first:], pools, strict=True):
+        if len({node.resolve(step.settings.resources) for node in usable(pool, nodes or ())}) > 1:
+            return Refusal(Fallback.GPU_SHARES, repr(step.name))
+    source = [_source_plan(steps[0], pool, nodes or ()) for pool in source_pool]
+    return [*source, *scheduler.translate(steps[first:], pools, nodes or ())]
 
 
 def starts_with_source(steps: Sequence[StepSpec], spec: PipelineSpec) -> bool:
     """Whether the first of a phase's steps runs once, before the others start."""
-    return (
-        spec.has_source
-        and len(steps) > 1
-        and steps[0] is spec.phases[0].steps[0]
-        and not steps[0].settings.sizing
+    is_first = bool(spec.phases[0].steps) and not steps[0].index
+    return spec.has_source and is_first and len(steps) > 1 and not steps[0].settings.sizing
+
+
+def _may_get_room(steps: Sequence[StepSpec], spec: PipelineSpec, cluster: Cluster) -> bool:
+    pooled = steps[starts_with_source(steps, spec) :]
+    return cluster.can_grow and (
+        not cluster.spare or PoolLayout.for_steps(pooled, cluster.at_most) is not None
     )
 
 
-def is_actor_pool(plan: StepPlan) -> bool:
-    """Whether the core's scheduler runs this step."""
-    return "actors" in plan.native
+def usable(pool: PoolLayout, nodes: Sequence[Node]) -> list[Node]:
+    """Those of `nodes` that a pool may use."""
+    return [node for node in nodes if node.id in pool.nodes and node.group is None]
 
 
-def _source_step(step: StepSpec, cluster: Cluster) -> StepPlan | Refusal:
-    if (pools := plan_pools([step], cluster.nodes)) is None:
-        return Refusal(f"there is no room for {step.name!r} just now")
-    node = next(node for node in cluster.nodes if node.id in pools[0].nodes)
-    options = remote_options(step, Cluster(nodes=[node]))
-    if len(cluster.nodes) > 1:
-        allowed = [node.id] if step.settings.resources.gpu_memory_gb else pools[0].nodes
-        options["label_selector"] = {NODE_LABEL: f"in({','.join(allowed)})"}
-    native: dict[str, Any] = {"options": options, **process_settings(step)}
+def shared_fields(step: StepSpec, pool: PoolLayout, nodes: Sequence[Node], pinned: str) -> dict[str, Any]:
+    """The fields that every `EnginePlan` has. `pinned` says how workers are kept to their nodes."""
+    settings, options, notes = (
+        step.settings,
+        ActorOptions.of(step, usable(pool, nodes)),
+        shared_notes(step, pinned),
+    )
+    if settings.max_calls:
+        notes.append(
+            Note("max_calls", "emulated", "the stage runs in a child process of the actor, which is replaced")
+        )
+    if pool.shares_cpus:
+        options = attrs.evolve(options, num_cpus=int(options.num_cpus * 5000) / 10_000)
+        notes.append(
+            Note("workers", "emulated", "for lack of CPUs it shares them with another step, by turns")
+        )
+    if not nodes:
+        notes.append(
+            Note("nodes", "emulated", "the run waits for the autoscaler, and plans for the nodes that come")
+        )
+    return {
+        "options": options,
+        "takes_turns": pool.shares_cpus or None,
+        "max_calls": settings.max_calls,
+        "child_process": bool(settings.max_calls or settings.timeout_s),
+        "notes": notes,
+    }
+
+
+def _source_plan(step: StepSpec, pool: PoolLayout, nodes: Sequence[Node]) -> SourcePlan:
+    if step.settings.resources.gpu_memory_gb:  # The share is that of one node.
+        pool = attrs.evolve(pool, nodes=tuple(pool.layout)[:1])
+    fields = shared_fields(step, pool, nodes, "a label selector")
+    if len(nodes) > 1:
+        selector = {NODE_LABEL: f"in({','.join(pool.nodes)})"}
+        fields["options"] = attrs.evolve(fields["options"], label_selector=selector)
     text = (
         "with no inputs, this step is called once, on a plain actor whose room then goes to the other steps"
     )
-    return StepPlan(
-        native=native, notes=[Note("source", "emulated", text), *shared_notes(step, "a label selector")]
-    )
-
-
-def process_settings(step: StepSpec) -> dict[str, Any]:
-    """An engine's actors cannot be recycled by calls, so such stages run in a child process that can."""
-    settings = step.settings
-    return {"max_calls": settings.max_calls, "child_process": bool(settings.max_calls or settings.timeout_s)}
+    fields["notes"].insert(0, Note("source", "emulated", text))
+    return SourcePlan(**fields)

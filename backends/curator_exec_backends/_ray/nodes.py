@@ -8,11 +8,11 @@ from typing import Any
 
 import attrs
 import ray
-from ray._private.state import available_resources_per_node
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from curator_exec.backend import GPU_MEMORY_LABEL, Node, PipelineSpec
+from curator_exec.backend import Node, PipelineSpec
 from curator_exec.toolkit import gpu_memory_gb
+from curator_exec_backends._ray.internals import free_resources
 
 _PROBE_S = 60
 _GROUP_WAIT_S = 5
@@ -32,7 +32,7 @@ class NodeReader:
     def nodes(self) -> list[Node]:
         """The live nodes, then the bundles."""
         entries = {entry["NodeID"]: entry for entry in ray.nodes() if entry["Alive"]}
-        free = available_resources_per_node()
+        free = free_resources()
         if self._needs_gpu_memory:
             self._learn_gpu_memory(entries)
         machines = {}
@@ -64,7 +64,7 @@ class NodeReader:
         for node_id, entry in entries.items():
             if node_id not in self._gpu_memory and entry["Resources"].get("GPU"):
                 try:
-                    self._gpu_memory[node_id] = float(entry["Labels"][GPU_MEMORY_LABEL])
+                    self._gpu_memory[node_id] = float(entry["Labels"][Node.GPU_MEMORY_LABEL])
                 except (KeyError, ValueError):
                     self._gpu_memory[node_id] = None
                     probes[node_id] = run_on(node_id, gpu_memory_gb)

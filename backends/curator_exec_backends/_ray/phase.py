@@ -1,13 +1,15 @@
 """One phase under an engine's own scheduler.
 
 The engine starts, places and replaces workers, and moves bundles between them. This side bounds what is under way,
-relays what the hub hears, and starts the engine again when the nodes or the best pool sizes have changed.
+relays what the hub hears, asks for nodes, and starts the engine again when the nodes or the best pool sizes have changed.
 """
 
 from __future__ import annotations
 
+import contextlib
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import attrs
 import ray
@@ -16,36 +18,23 @@ from curator_exec import BackendError
 from curator_exec.backend import (
     Bundle,
     Cluster,
-    Fixed,
     Handover,
-    Logged,
     Lost,
     Notice,
-    PerNode,
-    PhaseEvent,
-    PhaseOptions,
+    PhasePlan,
     PhaseRun,
-    StepLoad,
-    StepPlan,
-    StepRunner,
+    Plan,
     WorkerEvent,
 )
+from curator_exec_backends._ray.actor_pool import ActorPoolEngine
 from curator_exec_backends._ray.execution import Execution, Failed, Launch, SourceExecution, SourceOutputs
+from curator_exec_backends._ray.host import Hosted
 from curator_exec_backends._ray.hub import Registration
-from curator_exec_backends._ray.native import (
-    CORE_SCHEDULER,
-    NativeScheduler,
-    Refusal,
-    starts_with_source,
-    translate_phase,
-)
-from curator_exec_backends._ray.resizing import is_worth_restarting
-from curator_exec_backends._ray.roster import Roster
-from curator_exec_backends._ray.running import Inbox, Running
-from curator_exec_backends._ray.session import RaySession
-from curator_exec_backends._ray.sockets import Address
+from curator_exec_backends._ray.native import Fallback, Refusal
+from curator_exec_backends._ray.planner import PhasePlanner
+from curator_exec_backends._ray.registry import WorkerRegistry
+from curator_exec_backends._ray.running import Inbox, RunningExecution
 from curator_exec_backends._ray.step_worker import WorkerSpec
-from curator_exec_backends._ray.translate import with_max_calls
 
 _SURVEY_S = 1.0
 _SURVEY_SHARE = 0.05  # On a large cluster, surveys are spaced out to take no more of the driver's time.
@@ -55,22 +44,8 @@ _QUICK_SOURCE_S = (
     0.5  # The other steps wait this long for a source, to start only the workers that it gives work.
 )
 _MOST_FAILURES = 2  # Of the engine itself, with nothing finished in between.
-
-
-@attrs.frozen(kw_only=True)
-class RunContext:
-    """What a phase needs of its run.
-
-    Attributes:
-        planned_for: The cluster that `translate` saw.
-        keeps_plan: The plan is not the scheduler's own, so it is only replaced if nodes are lost.
-    """
-
-    session: RaySession
-    scheduler: NativeScheduler
-    planned_for: Cluster
-    keeps_plan: bool
-    start_on_pool: Callable[[], PhaseRun]
+_WORTH_A_NODE_S = 10.0  # With less work left than this, no node is asked for.
+_IDLE_S = 10.0  # After this long without work, unsized steps let their nodes go.
 
 
 class NativePhase(PhaseRun):
@@ -78,32 +53,29 @@ class NativePhase(PhaseRun):
 
     def __init__(
         self,
-        context: RunContext,
-        runners: Sequence[StepRunner],
-        plans: Sequence[StepPlan],
-        options: PhaseOptions,
+        engine: ActorPoolEngine,
+        phase: PhasePlan,
+        planner: PhasePlanner,
+        start_on_pool: Callable[[], PhaseRun],
     ) -> None:
-        self._context, self._session, self._scheduler = context, context.session, context.scheduler
-        self._runners, self._plans, self._options = runners, plans, options
-        self._steps, self._planned_for = options.spec.steps, context.planned_for
-        self._first = int(starts_with_source(self._steps, self._session.spec))
-        self._source: Running | None = None
-        self._running: Running | None = None
+        self._engine, self._phase, self._planner, self._start_on_pool = engine, phase, planner, start_on_pool
+        self._scheduler, self._steps, self._first = planner.scheduler, planner.steps, planner.first
+        self._source: RunningExecution | None = None
+        self._running: RunningExecution | None = None
         self._inbox = Inbox()
-        self._events: list[PhaseEvent] = []
+        self._events: list[Any] = []
         self._for_source: list[Bundle] = []
         self._waiting: list[Bundle | ray.ObjectRef[Bundle]] = []
         self._unsettled: set[int] = set()
         self._left: int | None = None  # Tasks that are yet to come for the engine's first step, if known.
         self._entered = 0  # And those that have come since the last launch.
-        self._weights: Sequence[float] | None = None
         self._draining = self._restarted = False
         self._failures = 0
-        self._next_survey = 0.0
+        self._next_survey = self._settled_at = 0.0
+        self.latency_s, self.most_tasks = self._scheduler.latency_s, self._scheduler.most_tasks(planner.plans)
         self.window = self._window()
-        self.most_tasks = plans[-1].native.get("tasks_per_bundle")
 
-    def submit(self, bundle: Bundle) -> bool:
+    def submit(self, bundle: Bundle) -> None:
         self._unsettled.add(bundle.origin)
         if bundle.step == self._first:
             self._entered += len(bundle.ids)
@@ -112,16 +84,12 @@ class NativePhase(PhaseRun):
             elif self._left is not None:
                 self._left = max(0, self._left - len(bundle.ids))
         (self._for_source if bundle.step < self._first else self._waiting).append(bundle)
-        return True
 
     def settle(self, origin: int) -> None:
         self._unsettled.discard(origin)
-        self._failures = 0
+        self._failures, self._settled_at = 0, time.monotonic()
 
-    def end_input(self) -> None:
-        pass
-
-    def poll(self, timeout_s: float) -> Sequence[PhaseEvent]:
+    def poll(self, timeout_s: float) -> Sequence[Any]:
         self._advance()
         for sender, event in self._inbox.events(0 if self._events else timeout_s):
             if sender in (self._running, self._source):
@@ -133,11 +101,13 @@ class NativePhase(PhaseRun):
         events, self._events = self._events, []
         return events
 
-    def close(self, grace_s: float) -> Sequence[PhaseEvent]:
+    def close(self, grace_s: float) -> Sequence[Any]:
         try:
             self._stop_source(grace_s)
         finally:
             self._stop_engine(grace_s)
+        with contextlib.suppress(BackendError):
+            self._engine.request_nodes({})
         events, self._events = self._events, []
         return events
 
@@ -145,15 +115,16 @@ class NativePhase(PhaseRun):
         """Enough for each worker to have its next bundle at hand, and for those that are between steps."""
         if self._draining:
             return 0
-        pools: Iterable[tuple[int, int]] = map(self._scheduler.workers, self._plans[self._first :])
-        are_short = False
-        if running := self._running:
-            pools = zip(running.execution.least_workers, running.execution.most_workers, strict=True)
-            are_short = 0 < running.roster.longest_s < _LONG_S
-        if are_short:
-            return sum(most * (1 + self._scheduler.spare_bundles) + 2 for _, most in pools)
-        # A pool grows only when its workers have a queue.
-        return sum(most * (1 + (least < most)) for least, most in pools)
+        if not (running := self._running):
+            return sum(plan.most_workers for plan in self._planner.plans[self._first :])
+        registry, window = running.registry, 0
+        are_short = 0 < registry.longest_s < _LONG_S
+        pools = zip(running.execution.least_workers, running.execution.most_workers, strict=True)
+        for (least, most), at_once in zip(pools, registry.bundles_at_once.values(), strict=True):
+            # A pool grows only when its workers have a queue.
+            queued = max(at_once * (least < most), self._scheduler.spare_bundles * are_short)
+            window += most * (at_once + queued) + 2 * are_short
+        return window
 
     def _advance(self) -> None:
         """Have the right steps running, and give them what waits."""
@@ -161,16 +132,9 @@ class NativePhase(PhaseRun):
             self._restart()
         if self._for_source and (self._running or self._source):  # It must run again, and needs the room.
             self._restart()
-        if not (self._running or self._source) and (self._for_source or self._waiting):
-            if refusal := self._plan():
-                self._hand_over(refusal.reason)
-            elif self._for_source:
-                self._source = self._launch(range(1), SourceExecution)
-                self._source.execution.submit(self._for_source.pop())
-                self._for_source.clear()  # They are feeds of the same call.
-                self._scheduler.load()
-            else:
-                self._launch_engine()
+        if not (self._running or self._source):
+            if (self._for_source or self._waiting) and self._has_plan():
+                self._start()
         elif self._source and not self._running and self._is_slow(self._source):
             self._launch_engine()
         if self._waiting and self._running and self._running.takes_work():
@@ -178,65 +142,71 @@ class NativePhase(PhaseRun):
                 self._running.execution.submit(bundle)
             self._waiting.clear()
 
-    def _is_slow(self, source: Running) -> bool:
+    def _has_plan(self) -> bool:
+        """Plan for the nodes as they are. If they have no room, wait for more, or else hand over to the actor pool."""
+        if self.awaiting_nodes and time.monotonic() < self._next_survey:
+            return False
+        self._engine.await_release()
+        cluster = self._engine.cluster()
+        refusal = self._planner.update(cluster.nodes)
+        may_come = refusal == Refusal(Fallback.NO_ROOM) and cluster.can_grow
+        lacking = self._planner.lacking_to_start(cluster.nodes) if may_come else {}
+        is_hopeless = self._engine.request_nodes(lacking)
+        self.awaiting_nodes = [] if is_hopeless else list(lacking)
+        self.pending_workers = {step.index: count for step, count in lacking.items()}
+        self._next_survey = time.monotonic() + _SURVEY_S / 4
+        if refusal and not self.awaiting_nodes:
+            self._hand_over(refusal)
+        return refusal is None
+
+    def _start(self) -> None:
+        if self._for_source:
+            self._source = self._launch(range(1), SourceExecution)
+            self._source.execution.submit(self._for_source.pop())
+            self._for_source.clear()  # They are feeds of the same call.
+            self._scheduler.load()
+        else:
+            self._launch_engine()
+
+    def _is_slow(self, source: RunningExecution) -> bool:
         """Whether to start the other steps beside the source. A resumed run may have no work for them."""
-        may_overlap = self._scheduler.waits_for_room and not self._options.resumed
-        return may_overlap and bool(source.roster.live) and source.roster.quiet_s > _QUICK_SOURCE_S
+        may_overlap = self._scheduler.waits_for_room and not self._phase.resumed
+        return may_overlap and bool(source.registry.live) and source.registry.quiet_s > _QUICK_SOURCE_S
 
     def _launch_engine(self) -> None:
         self._running = self._launch(range(self._first, len(self._steps)), self._scheduler.launch)
 
-    def _launch(self, positions: range, start: Callable[[Launch], Execution]) -> Running:
-        left, is_counted = self._left, not (self._restarted or self._context.keeps_plan)
+    def _launch(self, positions: range, start: Callable[[Launch], Execution]) -> RunningExecution:
+        planner, steps = self._planner, [self._steps[position] for position in positions]
 
-        def describe(hub: Address, emit: Callable[[object], None]) -> Launch:
+        def describe(hub: Hosted, emit: Callable[[object], None]) -> Launch:
             return Launch(
-                name=self._session.spec.name,
-                steps=[self._steps[position] for position in positions],
-                plans=[self._plans[position] for position in positions],
+                name=planner.spec.name,
+                steps=steps,
+                plans=[planner.plans[position] for position in positions],
                 workers=[self._worker_spec(position, hub) for position in positions],
-                nodes=self._planned_for.nodes,
-                inputs=left + self._entered if is_counted and left is not None else None,
+                nodes=planner.nodes,
+                inputs=None if self._restarted or self._left is None else self._left + self._entered,
                 emit=emit,
             )
 
-        return Running(describe, start, self._inbox)
+        return RunningExecution(steps, describe, start, self._inbox)
 
-    def _plan(self) -> Refusal | None:
-        """Keep the plan if it was made for the nodes as they are. Otherwise make another."""
-        self._session.await_release()
-        cluster, before = self._session.cluster(), self._planned_for.nodes
-        if self._context.keeps_plan:
-            is_valid = {node.id for node in before} <= {node.id for node in cluster.nodes}
-        else:
-            is_valid = not self._restarted and list(cluster.nodes) == list(before)
-        if not is_valid:
-            plans = translate_phase(self._scheduler, self._steps, self._session.spec, cluster, self._weights)
-            if isinstance(plans, Refusal):
-                return plans
-            self._plans, self._planned_for = plans, cluster
-        return None
+    def _worker_spec(self, position: int, hub: Hosted) -> WorkerSpec:
+        plan = self._planner.plans[position]
+        in_child = plan.child_process or bool(plan.max_calls)  # The engine would not replace a spent worker.
+        runner = self._phase.runners[position].following(attrs.evolve(plan, child_process=in_child))
+        return WorkerSpec(runner=ray.put(runner), hub=hub, takes_turns=bool(plan.takes_turns))
 
-    def _worker_spec(self, position: int, hub: Address) -> WorkerSpec:
-        runner, native = self._runners[position], self._plans[position].native
-        max_calls = native.get("max_calls")
-        runner = attrs.evolve(runner, assignment=with_max_calls(runner.assignment, max_calls))
-        return WorkerSpec(
-            runner=ray.put(runner),
-            hub=hub,
-            hosted=bool(native["child_process"] or max_calls),
-            takes_turns=native.get("takes_turns", False),
-        )
-
-    def _handle(self, running: Running, event: object) -> None:
+    def _handle(self, running: RunningExecution, event: object) -> None:
         match event:
             case Bundle():
-                running.roster.measure(event)
+                running.registry.measure(event)
                 self._events.append(event)
             case SourceOutputs():
-                self._stop_source(self._options.grace_s)
+                self._stop_source(self._phase.grace_s)
                 if self._running:  # Some of its workers had to wait for the source's room.
-                    self._running.roster.touch()
+                    self._running.registry.touch()
                 self._events += event.returning
                 self._waiting += event.onward
                 self._entered = event.tasks - sum(len(bundle.ids) for bundle in event.returning)
@@ -245,85 +215,74 @@ class NativePhase(PhaseRun):
                 self._failures += 1
                 self._restart()
                 if self._failures > _MOST_FAILURES:
-                    self._hand_over(f"it keeps failing: {event.error}")
-            case BackendError():
-                raise event
+                    self._hand_over(Refusal(Fallback.KEEPS_FAILING, event.error))
             case WorkerEvent(kind="died") if running is self._source:
                 self._note(running, event)
-                self._stop_engine(self._options.grace_s)  # Its workers may have taken the source's room.
+                self._stop_engine(self._phase.grace_s)  # Its workers may have taken the source's room.
             case _:
                 self._note(running, event)
 
-    def _note(self, running: Running, event: object) -> None:
+    def _note(self, running: RunningExecution, event: object) -> None:
         if isinstance(event, Registration):
-            running.roster.joined(event)
-            self._session.note_use(event.node_id)
-            event = WorkerEvent(
-                step=event.step, worker_id=event.worker_id, node_id=event.node_id, kind="starting"
-            )
+            running.registry.joined(event)
+            self._engine.note_use(event.context.node_id)
+            event = event.context.event("starting")
         if isinstance(event, WorkerEvent):
-            running.roster.changed(event)
-        if isinstance(event, WorkerEvent | Logged | Lost):
+            running.registry.changed(event)
+        if isinstance(event, WorkerEvent | Lost):
             self._events.append(event)
 
-    def _survey(self, running: Running) -> None:
-        cluster, roster = self._session.cluster(), running.roster
-        self._events += (StepLoad(step=step, pending=roster.pending(step)) for step in roster.busy_s)
-        lost = ({node.id for node in self._planned_for.nodes} | roster.nodes) - {n.id for n in cluster.nodes}
-        if lost:
+    def _survey(self, running: RunningExecution) -> None:
+        cluster, registry = self._engine.cluster(), running.registry
+        self.pending_workers = {step: registry.pending(step) for step in registry.busy_s}
+        gone = ({node.id for node in self._planner.nodes} | registry.nodes) - {
+            node.id for node in cluster.nodes
+        }
+        if lost := gone & registry.nodes if cluster.can_grow else gone:  # An idle node may leave.
             self._events.append(
                 Notice(f"lost the node {', '.join(sorted(i[:12] for i in lost))}; going on without it")
             )
             for each in filter(None, (self._source, self._running)):
-                each.hub.give_up(lost)
-        if lost & roster.nodes or (lost and roster.is_short):
+                each.hub.send("give_up", lost)
+        if gone & registry.nodes or (gone and registry.is_short):
             self._restart()
-        elif roster.is_stalled:
+        elif registry.is_stalled:
             self._restart()
-            self._hand_over("some of its workers do not start; other jobs may have taken their room")
-        elif running is self._running and roster.is_open() and not roster.is_short and not self._draining:
-            self._draining = self._wants_other_sizes(
-                roster, attrs.evolve(cluster, nodes=roster.without_ours(cluster.nodes))
-            )
+            self._hand_over(Refusal(Fallback.STALLED))
+        elif running is self._running and registry.is_open() and not registry.is_short and not self._draining:
+            self._follow_load(registry, cluster)
 
-    def _wants_other_sizes(self, roster: Roster, cluster: Cluster) -> bool:
-        """Whether new nodes, or the steps' measured times, call for pools that the running ones cannot become."""
-        scheduler, busy_s = self._scheduler, list(roster.busy_s.values())
-        worked_s = time.monotonic() - roster.opened_at
-        if worked_s < _MEASURE_S or not all(busy_s) or self._context.keeps_plan:
-            return False
-        plans = translate_phase(scheduler, self._steps, self._session.spec, cluster, busy_s)
-        if isinstance(plans, Refusal):
-            return False
-        now, then, outgrown = [], [], False
-        for step, old, new in list(zip(self._steps, self._plans, plans, strict=True))[self._first :]:
-            sizing, most = step.settings.sizing, scheduler.workers(old)[1]
-            new_least, new_most = scheduler.workers(new)
-            outgrown |= isinstance(sizing, PerNode) and new_least > most
-            now.append(new_least if isinstance(sizing, PerNode) else most)
-            then.append(now[-1] if isinstance(sizing, Fixed | PerNode) else new_most)
+    def _follow_load(self, registry: WorkerRegistry, cluster: Cluster) -> None:
+        """Ask for more nodes or let them go, and drain the engine if other pool sizes would pay."""
+        now, busy_s = time.monotonic(), list(registry.busy_s.values())
+        if (worked_s := now - registry.opened_at) < _MEASURE_S or not all(busy_s):
+            return
+        nodes = registry.without_ours(cluster.nodes)
         left_s = worked_s if self._left is None else worked_s * self._left / max(self._entered, 1)
-        restart_s = roster.startup_s + roster.longest_s
-        if outgrown or is_worth_restarting(busy_s, now, then, left_s=left_s, restart_s=restart_s):
-            self._weights = busy_s
-            return True
-        return False
+        restart_s = registry.startup_s + registry.longest_s
+        self._draining = self._planner.wants_other_sizes(nodes, busy_s, left_s=left_s, restart_s=restart_s)
+        if cluster.can_grow:
+            has_backlog = len(self._unsettled) * 2 >= self.window and left_s > _WORTH_A_NODE_S
+            saturated = registry.saturated() if has_backlog else ()
+            self._engine.request_nodes(self._planner.lacking_to_grow(nodes, registry.counts(), saturated))
+            is_idle = not self._unsettled and now - self._settled_at > _IDLE_S
+            self._draining |= is_idle and not any(step.settings.sizing for step in self._steps)
 
     def _restart(self) -> None:
         """Stop the workers, and have the driver submit again all that was under way. The next bundle starts others."""
-        self._stop_source(self._options.grace_s)
-        self._stop_engine(self._options.grace_s)
+        self._stop_source(self._phase.grace_s)
+        self._stop_engine(self._phase.grace_s)
         self._events += map(Lost, sorted(self._unsettled))
         self._waiting.clear()
         self._for_source.clear()
         self._draining, self._restarted, self._entered = False, True, 0
 
-    def _hand_over(self, reason: str) -> None:
+    def _hand_over(self, refusal: Refusal) -> None:
         self._for_source.clear()
         self._waiting.clear()
         cannot = f"{self._scheduler.name} cannot go on with the phase that starts at {self._steps[0].name!r}"
-        self._events.append(Notice(f"scheduled by {CORE_SCHEDULER}: {cannot}, because {reason}"))
-        self._events.append(Handover(self._context.start_on_pool()))
+        self._events.append(Notice(f"scheduled by {Plan.CORE_SCHEDULER}: {cannot}, because {refusal}"))
+        self._events.append(Handover(self._start_on_pool()))
 
     def _stop_source(self, grace_s: float) -> None:
         source, self._source = self._source, None

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import queue
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from typing import Any
 
 import attrs
 import ray
+from ray.exceptions import RayError
 
-from curator_exec import BackendError
-from curator_exec.backend import Bundle, Crash, Logged, StepRunner
-from curator_exec_backends._ray.actor import share_address, site_of
-from curator_exec_backends._ray.held import BundleKey, HeldBundle
-from curator_exec_backends._ray.hub import Begin, EndTurn, Leave, Registration, Signal, Split
-from curator_exec_backends._ray.sockets import Address
-
-_LISTEN_S = 0.5
-_SETUP_WAIT_S = 1.0  # How long a stop waits for a set-up under way before it tears down beside it.
+from curator_exec.backend import Bundle, Result, StepRunner, WorkerContext, WorkerEvent
+from curator_exec_backends._ray.actor import death_of, enter_worker
+from curator_exec_backends._ray.host import Hosted
+from curator_exec_backends._ray.hub import Registration
+from curator_exec_backends._ray.nodes import run_on
 
 
 @attrs.frozen(kw_only=True)
@@ -27,122 +23,89 @@ class WorkerSpec:
     """All that a worker needs. `runner` is the reference to a `StepRunner`."""
 
     runner: ray.ObjectRef[StepRunner]
-    hub: Address
-    hosted: bool
+    hub: Hosted
     takes_turns: bool = False
 
 
 class StepWorker:
-    """Sets up when it is made, and tears down on the hub's stop signal or when `stop` is called.
+    """Sets up when it is made, and tears down on the hub's stop signal or when `stop` is called."""
 
-    Args:
-        devices: For an engine that picks the devices itself. By default they are those that Ray gave the actor.
-    """
-
-    def __init__(self, spec: WorkerSpec, devices: Mapping[str, tuple[str, ...]] | None = None) -> None:
-        self._runner, self._hub = ray.get(spec.runner), spec.hub.connect()
-        self._set_up, self._stopped, self._stopping = threading.Event(), threading.Event(), threading.Lock()
-        self._answers: queue.SimpleQueue[list[Crash] | None] = queue.SimpleQueue()
-        assignment = self._runner.assignment
-        worker_id = f"{assignment.step}-{os.urandom(4).hex()}"
-        site = site_of(assignment.run_id, worker_id)
-        if devices is not None:
-            site = attrs.evolve(site, worker=attrs.evolve(site.worker, devices=devices))
-        self._held, self._takes_turns = HeldBundle(site), spec.takes_turns
-        context = ray.get_runtime_context()
-        self._is_actor = context.get_actor_id() is not None
-        self._hub.send(
-            Registration(
-                run_id=assignment.run_id,
-                step=assignment.step,
-                worker_id=worker_id,
-                node_id=site.worker.node_id,
-                actor=context.current_actor if self._is_actor else None,
-                takes_turns=spec.takes_turns,
-            )
+    def __init__(self, spec: WorkerSpec) -> None:
+        self._runner, self._hub, self._takes_turns = ray.get(spec.runner), spec.hub, spec.takes_turns
+        self._id = f"{self._runner.assignment.step}-{os.urandom(4).hex()}"
+        self._has_begun, self._has_ended = threading.Event(), False
+        context, here = enter_worker(self._runner, self._id), ray.get_runtime_context()
+        self._actor = here.current_actor if here.get_actor_id() else None
+        self._runner.start(context, self._emit, own_thread=False)
+        neighbours = self._ask(
+            "join", Registration(context=context, actor=self._actor, takes_turns=spec.takes_turns)
         )
-        self._signal = self._hub.receive()
-        if self._signal is Signal.STOP:
-            self._stopped.set()
-            self._held.remove()
-            return
-        if spec.hosted:
-            share_address()
-        threading.Thread(target=self._listen, name="curator-exec-listener", daemon=True).start()
-        self._tell(self._runner.start(site, hosted=spec.hosted))
-        self._set_up.set()
-
-    def process(self, bundle: Bundle) -> list[Bundle]:
-        """All of `stream` at once."""
-        return list(self.stream(bundle))
+        if neighbours is None:
+            self._runner.stop()
+        else:
+            threading.Thread(target=self._listen, name="curator-exec-listener", daemon=True).start()
+        for death in filter(None, map(death_of, neighbours or ())):
+            self._ask("report", death)
+        threading.Thread(target=self._runner.serve, name="curator-exec-stage", daemon=True).start()
+        self._has_begun.wait()
 
     def stream(self, bundle: Bundle) -> Iterator[Bundle]:
         """As `StepRunner.stream`. After the stop signal, nothing comes of a bundle."""
-        if self._stopped.is_set():
-            return
         if not self._runner.takes(bundle):
             yield bundle
             return
-        key = BundleKey(self._runner.position, bundle.origin, bundle.stamps, (bundle.ids[0], len(bundle.ids)))
-        if (crashes := self._begin(key)) is None:
+        if (
+            self._has_ended
+            or (crashes := self._ask("begin", self._id, bundle.ids, bundle.origin, bundle.stamps)) is None
+        ):
             return
-        self._held.set(key)
-        try:
-            for number, piece in enumerate(self._runner.stream(bundle, crashes, self._tell)):
-                if self._stopped.is_set():  # A call may have failed only because of the teardown beside it.
-                    return
-                is_split = piece.stamps != bundle.stamps
-                if is_split and not number:
-                    self._tell(Split(key))
-                if self._held.key and (not is_split or piece.stamps[-1].pieces):
-                    self._held.set(None)
-                    if self._takes_turns:
-                        self._tell(EndTurn())
-                yield piece
-        except BackendError as error:
-            self._tell(error)
+        has_turn = self._takes_turns
+        for number, piece in enumerate(self._runner.stream(attrs.evolve(bundle, crashes=crashes))):
+            is_split = piece.stamps != bundle.stamps
+            if is_split and not number:
+                self._ask("split", self._id, bundle.origin, bundle.stamps)
+            if has_turn and (not is_split or piece.stamps[-1].pieces):
+                has_turn = False
+                self._ask("end_turn", self._id)
+            yield piece
 
     def stop(self) -> None:
-        """Tear down, once, and tell the hub. Safe from any thread."""
-        with self._stopping:
-            if not self._stopped.is_set():
-                self._stopped.set()
-                self._answers.put(None)
-                self._set_up.wait(_SETUP_WAIT_S)
-                self._tell(Leave(self._runner.stop()))
-                self._held.remove()
+        """Tear down, and wait until the hub knows. Safe from any thread."""
+        self._runner.stop()
+        self._runner.join()
 
-    def stop_if_idle(self) -> None:
-        """For a process that is exiting. If a call made it exit, that is a crash, and nothing is torn down."""
-        if not self._held.key:
-            self.stop()
+    def _emit(self, event: Result | WorkerEvent) -> None:
+        assert isinstance(event, WorkerEvent)
+        if event.permits:  # This comes on the stages' event loop, which must not wait.
+            granted = self._hub.send("report", event).future()
+            granted.add_done_callback(lambda done: done.exception() or self._runner.submit(done.result()))
+            return
+        self._has_ended |= event.kind == "ended"
+        self._ask("report", event)
+        if event.kind != "logged":
+            self._has_begun.set()
 
-    def _begin(self, key: BundleKey) -> list[Crash] | None:
-        """The earlier crashes on a bundle. None means stop."""
-        if self._signal is Signal.WORK:
-            return []
-        self._tell(Begin(key))
-        return self._answers.get()
-
-    def _tell(self, message: object) -> None:
-        with contextlib.suppress(OSError):  # `_listen` deals with a lost connection.
-            self._hub.send(message)
+    def _ask(self, method: str, *args: Any) -> Any:
+        try:
+            return self._hub.call(method, *args)
+        except RayError:
+            if method != "join" and not self._has_ended:  # The driver is gone, or takes this worker for dead.
+                os._exit(1)
+            return None
 
     def _listen(self) -> None:
-        """Pass on the hub's answers, and what the stages print during long calls, until the stop signal."""
-        try:
-            while self._signal is not Signal.STOP:
-                while not self._hub.has_message(_LISTEN_S):
-                    if lines := self._runner.said():
-                        self._tell(Logged(lines))
-                if isinstance(message := self._hub.receive(), Signal):
-                    self._signal = message
-                else:
-                    self._answers.put(message)
-        except (OSError, EOFError):
-            if not self._stopped.is_set():  # The driver is gone, or takes this worker for dead.
-                os._exit(1)
-        is_cut_short = not self._stopped.is_set()
-        self.stop()
-        if is_cut_short and not self._is_actor:  # The driver has no handle by which to kill it.
+        is_stopping = False
+        while not self._has_ended:
+            if is_stopping := self._ask("heartbeat", self._id, is_stopping):
+                self._runner.stop()
+        if is_stopping and not self._actor and self._runner.join():  # The driver has no handle to kill it by.
             os._exit(0)
+
+
+async def examine(context: WorkerContext) -> WorkerEvent | None:
+    """For the hub: a worker's "died" event, unless it is alive."""
+    try:
+        death: WorkerEvent | None = await run_on(context.node_id, death_of, context)
+    except RayError:  # Its node went with it, and no task is to blame.
+        return context.event("died")
+    return death

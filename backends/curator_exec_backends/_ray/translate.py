@@ -1,62 +1,100 @@
-"""A step's settings as Ray's own options."""
+"""A step's settings as Ray's own options, and the plan of a step on the actor pool. Nothing here imports Ray."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
 
-from curator_exec.backend import (
-    Assignment,
-    Cluster,
-    Note,
-    PerNode,
-    PipelineSpec,
-    StepPlan,
-    StepSpec,
-    resources_on,
-    thread_variables,
-    worker_count,
-)
+from curator_exec import Resources
+from curator_exec.backend import Autoscale, Fixed, Node, Note, PerNode, Settings, StepPlan, StepSpec
+from curator_exec.toolkit import thread_variables
 
 NODE_LABEL = "ray.io/node-id"
 
 
-def actor_pool_step(step: StepSpec, spec: PipelineSpec, cluster: Cluster) -> StepPlan:
-    """The step as a pool of plain actors under the core's scheduler. `max_calls` replaces the actor."""
-    count = worker_count(step, spec, cluster)
-    native = {
-        "actors": {"min": count.minimum, "initial": count.initial, "max": count.maximum},
-        "options": remote_options(step, cluster),
-        "max_calls": step.settings.max_calls,
-        "child_process": bool(step.settings.timeout_s),
-    }
-    return StepPlan(native=native, notes=shared_notes(step))
+@attrs.frozen(kw_only=True)
+class ActorOptions:
+    """The arguments of `ray.remote` for each of a step's workers."""
+
+    num_cpus: float
+    num_gpus: float | None = None
+    memory: int | None = None
+    resources: Mapping[str, float] = attrs.field(factory=dict)
+    label_selector: Mapping[str, str] = attrs.field(factory=dict)
+    runtime_env: Mapping[str, Mapping[str, str]] = attrs.field(factory=dict)
+
+    @classmethod
+    def of(cls, step: StepSpec, nodes: Sequence[Node] = ()) -> ActorOptions:
+        """What a step asks for. `gpu_memory_gb` becomes the largest share of a GPU that it is on any of `nodes`."""
+        settings, resources = step.settings, step.settings.resources
+        shares = [found.gpus for node in nodes if (found := node.resolve(resources))]
+        # A runtime_env doubles a worker's start-up time, so it is kept for what must be set before Python starts.
+        variables = {**(thread_variables(resources.cpus) if resources.cpus >= 2 else {}), **settings.env}
+        return cls(
+            num_cpus=resources.cpus,
+            num_gpus=max(shares, default=resources.gpus) or None,
+            memory=int(resources.memory_gb * 2**30) or None,
+            resources=dict(resources.custom),
+            label_selector=dict(settings.labels),
+            runtime_env={"env_vars": variables} if variables else {},
+        )
+
+    def as_arguments(self) -> dict[str, Any]:
+        """The options that are set."""
+        return {name: value for name, value in attrs.asdict(self).items() if value or name == "num_cpus"}
+
+    def as_resources(self) -> Resources:
+        """What a worker with these options reserves."""
+        return Resources(
+            cpus=self.num_cpus,
+            gpus=self.num_gpus or 0,
+            memory_gb=round((self.memory or 0) / 2**30, 6),
+            custom={name: amount for name, amount in self.resources.items() if not name.startswith("node:")},
+        )
 
 
-def remote_options(step: StepSpec, cluster: Cluster) -> dict[str, Any]:
-    """The options of each of the step's actors. The run adds the node, and that node's share of a GPU."""
-    settings, resources = step.settings, step.settings.resources
-    options: dict[str, Any] = {"num_cpus": resources.cpus}
-    shares = [found.gpus for node in cluster.at_most if (found := resources_on(resources, node))]
-    if gpus := max(shares, default=resources.gpus):
-        options["num_gpus"] = gpus
-    if resources.memory_gb:
-        options["memory"] = int(resources.memory_gb * 2**30)
-    if resources.custom:
-        options["resources"] = dict(resources.custom)
-    if settings.labels:
-        options["label_selector"] = dict(settings.labels)
-    # A runtime_env doubles a worker's start-up time, so it is kept for what must be set before Python starts.
-    threads = thread_variables(settings) if resources.cpus >= 2 else {}
-    if variables := {**threads, **settings.env}:
-        options["runtime_env"] = {"env_vars": variables}
-    return options
+@attrs.frozen(kw_only=True)
+class ActorPoolPlan(StepPlan):
+    """A step as a pool of plain actors under the core's scheduler. After `max_calls`, the actor is replaced.
+
+    Attributes:
+        workers: How many actors it gets. With None, the scheduler decides by the load.
+        options: The scheduler adds the node that it has chosen.
+        gpu_memory_gb: If set, each actor gets this much of a GPU of its node, in place of `num_gpus`.
+    """
+
+    WORKERS_ARE = "actors"
+
+    workers: Fixed | PerNode | Autoscale | None
+    options: ActorOptions
+    gpu_memory_gb: float | None = None
+
+    @classmethod
+    def of(cls, step: StepSpec, nodes: Sequence[Node] = ()) -> ActorPoolPlan:
+        """The plan that gives a step what it asks for."""
+        settings = step.settings
+        return cls(
+            workers=settings.sizing,
+            options=ActorOptions.of(step, nodes),
+            gpu_memory_gb=settings.resources.gpu_memory_gb or None,
+            max_calls=settings.max_calls,
+            child_process=bool(settings.timeout_s),
+            notes=shared_notes(step, "each actor is pinned to a node that the planner chose"),
+        )
+
+    def applied_to(self, settings: Settings) -> Settings:
+        resources = self.options.as_resources()
+        if self.gpu_memory_gb:
+            resources = resources.with_(gpus=0, gpu_memory_gb=self.gpu_memory_gb)
+        settings = super().applied_to(settings)
+        return attrs.evolve(
+            settings, sizing=self.workers, resources=resources, labels=self.options.label_selector
+        )
 
 
-def shared_notes(
-    step: StepSpec, pinned: str = "each actor is pinned to a node that the planner chose"
-) -> list[Note]:
+def shared_notes(step: StepSpec, pinned: str) -> list[Note]:
     """How settings that no Ray engine has are met. `pinned` says how workers are kept to their nodes."""
     settings, placement = step.settings, step.settings.placement
     emulated = {
@@ -66,16 +104,3 @@ def shared_notes(
         "timeout_s": (settings.timeout_s, "the stage runs in a child process, which is killed and replaced"),
     }
     return [Note(setting, "emulated", text) for setting, (used, text) in emulated.items() if used]
-
-
-def with_max_calls(assignment: Assignment, max_calls: int | None) -> Assignment:
-    """The assignment with the plan's `max_calls`."""
-    return attrs.evolve(
-        assignment, settings=tuple(attrs.evolve(s, max_calls=max_calls) for s in assignment.settings)
-    )
-
-
-def hosted_max_calls(step: StepSpec) -> list[Note]:
-    """The note for an engine whose actors cannot be recycled by count."""
-    text = "the stage runs in a child process of the actor, which is replaced"
-    return [Note("max_calls", "emulated", text)] if step.settings.max_calls else []

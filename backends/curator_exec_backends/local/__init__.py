@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import attrs
 
-from curator_exec.backend import Backend, Cluster, PipelineSpec, Plan, Session
-from curator_exec_backends.local.run import LocalSession
+from curator_exec.backend import Backend, Cluster, Engine, PipelineSpec, Plan
+from curator_exec_backends.local.engine import LocalEngine
 from curator_exec_backends.local.translate import translate
 
 
@@ -19,5 +19,5 @@ class LocalBackend(Backend):
     def translate(self, spec: PipelineSpec, cluster: Cluster) -> Plan:
         return translate(spec)
 
-    def open(self, spec: PipelineSpec, address: str | None, verbose: bool) -> Session:
-        return LocalSession()
+    def open(self, spec: PipelineSpec, address: str | None, verbose: bool) -> Engine:
+        return LocalEngine()

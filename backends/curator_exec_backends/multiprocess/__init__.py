@@ -14,7 +14,7 @@ from curator_exec.backend import Backend
 from curator_exec.toolkit import checks
 
 if TYPE_CHECKING:
-    from curator_exec.backend import Cluster, PipelineSpec, Plan, Session
+    from curator_exec.backend import Cluster, Engine, PipelineSpec, Plan
     from curator_exec_backends.multiprocess.launcher import ForkServer
 
 __all__ = ["MultiprocessBackend"]
@@ -60,7 +60,7 @@ class MultiprocessBackend(Backend):
     def translate(self, spec: PipelineSpec, cluster: Cluster) -> Plan:
         from curator_exec_backends.multiprocess.translate import translate
 
-        return translate(spec, cluster)
+        return translate(spec)
 
     @contextlib.contextmanager
     def warming_up(self) -> Iterator[None]:
@@ -74,11 +74,11 @@ class MultiprocessBackend(Backend):
             if unused:
                 unused.close()
 
-    def open(self, spec: PipelineSpec, address: str | None, verbose: bool) -> Session:
+    def open(self, spec: PipelineSpec, address: str | None, verbose: bool) -> Engine:
+        from curator_exec_backends.multiprocess.engine import MultiprocessEngine
         from curator_exec_backends.multiprocess.launcher import ForkServer
         from curator_exec_backends.multiprocess.preload import request_for
-        from curator_exec_backends.multiprocess.session import MultiprocessSession
 
         needs_gpus = any(s.settings.resources.gpus or s.settings.resources.gpu_memory_gb for s in spec.steps)
         cluster, server, _warm.server = self.own_cluster(gpus=needs_gpus), _warm.server, None
-        return MultiprocessSession(cluster, server or ForkServer(), preload=request_for(spec))
+        return MultiprocessEngine(cluster, server or ForkServer(), preload=request_for(spec))

@@ -7,6 +7,7 @@ import socket
 from collections.abc import Sequence
 from typing import Any
 
+from curator_exec import BackendError
 from curator_exec_backends.multiprocess import store
 
 MOST_BYTES = 2048  # The most that a Unix datagram holds by default on macOS.
@@ -31,5 +32,7 @@ class Channel:
             return message
         try:
             return store.read(message)
+        except LookupError:
+            raise BackendError(f"{message}, which held a message of this run, was deleted") from None
         finally:
             store.remove(message)

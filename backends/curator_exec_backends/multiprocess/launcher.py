@@ -21,6 +21,14 @@ serve({control}, {driver}, {folders!r})
 """
 
 
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    """Two ends for datagrams. They block, whatever default timeout the caller has set."""
+    pair = socket.socketpair(type=socket.SOCK_DGRAM)
+    for end in pair:
+        end.setblocking(True)
+    return pair
+
+
 class ForkServer:
     """The server's process, the socket to it, and the run's folders: in shared memory, if there is any, and on disk."""
 
@@ -28,7 +36,7 @@ class ForkServer:
         with contextlib.ExitStack() as stack:
             parents = [_SHARED_MEMORY, None] if os.access(_SHARED_MEMORY, os.W_OK) else [None]
             self.folders = [stack.enter_context(scratch_folder(parent)) for parent in parents]
-            self.control, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
+            self.control, theirs = socket_pair()
             stack.enter_context(self.control)
             with theirs:
                 path = [entry for entry in sys.path if isinstance(entry, str)]

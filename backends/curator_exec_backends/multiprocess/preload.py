@@ -14,7 +14,7 @@ import pickle
 import sys
 from typing import TYPE_CHECKING
 
-from curator_exec import backend
+from curator_exec.toolkit import thread_variables
 
 if TYPE_CHECKING:
     from curator_exec.backend import PipelineSpec
@@ -26,7 +26,7 @@ def request_for(spec: PipelineSpec) -> bytes | None:
     modules = sorted({name for stage in stages for name in getattr(stage, "_preload", ())})
     if not modules or any(step.settings.resources.cpus >= 2 for step in spec.steps):
         return None
-    return pickle.dumps((backend.thread_variables(spec.steps[0].settings), modules))
+    return pickle.dumps((thread_variables(1), modules))
 
 
 def load(request: bytes) -> None:

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import attrs
+from curator_exec.backend import Note, PipelineSpec, Plan, PoolPlan, StepSpec
 
-from curator_exec.backend import Cluster, Note, PipelineSpec, Plan, StepPlan, StepSpec, worker_count
+_IN_CHILD = {
+    "timeout_s": "the stage runs in a child process, which is killed and replaced",
+    "env": "the stage runs in a child process, so that the variables are set before Python starts",
+}
 
 
-def translate(spec: PipelineSpec, cluster: Cluster) -> Plan:
+class ProcessPoolPlan(PoolPlan):
+    """A step as a pool of forked processes. After `max_calls`, a process ends and another is forked."""
+
+    WORKERS_ARE = "processes"
+
+
+def translate(spec: PipelineSpec) -> Plan:
     """A pool of processes for each step."""
-    return Plan(steps=[_step(step, spec, cluster) for step in spec.steps])
+    return Plan(steps=[_step(step) for step in spec.steps])
 
 
-def _step(step: StepSpec, spec: PipelineSpec, cluster: Cluster) -> StepPlan:
-    reasons = {
-        "timeout_s": "the stage runs in a child process, which is killed and replaced",
-        "env": "the stage runs in a child process, so that the variables are set before Python starts",
-    }
-    notes = [
-        Note(setting, "emulated", text)
-        for setting, text in reasons.items()
-        if getattr(step.settings, setting)
-    ]
-    processes = attrs.asdict(worker_count(step, spec, cluster))
-    return StepPlan(native={"processes": processes, "child_process": bool(notes)}, notes=notes)
+def _step(step: StepSpec) -> ProcessPoolPlan:
+    notes = [Note(name, "emulated", text) for name, text in _IN_CHILD.items() if getattr(step.settings, name)]
+    return ProcessPoolPlan.of(step, child_process=bool(notes), notes=notes)

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from curator_exec.backend import Node, StepPlan, StepSpec
+from curator_exec.backend import Node, PoolLayout, StepSpec
 from curator_exec_backends._ray.backend import NativeBackend
 from curator_exec_backends._ray.environment import borrowed_environment, kept_log_level
-from curator_exec_backends._ray.native import NativeScheduler, Refusal
-from curator_exec_backends.ray_data.translate import runs_as_tasks, translate
+from curator_exec_backends._ray.native import EnginePlan, NativeScheduler
+from curator_exec_backends.ray_data.translate import MapBatchesPlan, TaskPool, translate
 
 if TYPE_CHECKING:
     from curator_exec_backends._ray.execution import Execution, Launch
@@ -24,13 +24,14 @@ class _RayData(NativeScheduler):
     waits_for_room = True
 
     def translate(
-        self, steps: Sequence[StepSpec], nodes: Sequence[Node], weights: Sequence[float] | None = None
-    ) -> list[StepPlan] | Refusal:
-        return translate(steps, nodes, weights)
+        self, steps: Sequence[StepSpec], pools: Sequence[PoolLayout], nodes: Sequence[Node]
+    ) -> Sequence[EnginePlan]:
+        return translate(steps, pools, nodes)
 
-    def workers(self, plan: StepPlan) -> tuple[int, int]:
-        compute = plan.native["compute"]
-        return (0, compute["size"]) if runs_as_tasks(plan) else (compute["initial_size"], compute["max_size"])
+    def most_tasks(self, plans: Sequence[EnginePlan]) -> int | None:
+        return (
+            1 if isinstance(plans[-1], MapBatchesPlan) and isinstance(plans[-1].compute, TaskPool) else None
+        )
 
     def load(self) -> None:
         _prepare_feed()

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 
 import attrs
 import pyarrow as pa
+import ray
 
 from curator_exec.backend import Bundle
-from curator_exec_backends._ray.sockets import Address
+from curator_exec_backends._ray.host import Hosted
 from curator_exec_backends._ray.step_worker import StepWorker, WorkerSpec
 
 
@@ -44,14 +45,11 @@ def _cell(column: pa.ChunkedArray) -> memoryview:
     return memoryview(values).cast("B")[start:end]
 
 
-def feed(seed: pa.Table, address: Address) -> Iterator[pa.Table]:
-    """The dataset's input: what the driver's `Feeds` sends."""
-    driver = address.connect()
-    driver.send(seed["item"][0].as_py())
-    while isinstance(message := driver.receive(), Bundle):
-        yield to_block(message)
-    if message:
-        raise message
+def feed(seed: pa.Table, inputs: Hosted) -> Iterator[pa.Table]:
+    """The dataset's input: what the driver puts into `Inputs`."""
+    inputs.call("open", seed["item"][0].as_py())
+    while references := inputs.call("take"):
+        yield to_block(ray.get(references[0]))
 
 
 def map_once(block: pa.Table, spec: WorkerSpec) -> Iterator[pa.Table]:
@@ -61,7 +59,7 @@ def map_once(block: pa.Table, spec: WorkerSpec) -> Iterator[pa.Table]:
         pieces = [attrs.evolve(bundle, returning=True)]
     else:
         worker = StepWorker(spec)
-        pieces = worker.process(bundle)
+        pieces = list(worker.stream(bundle))
         worker.stop()
     for piece in pieces:
         yield to_block(piece)
@@ -73,7 +71,7 @@ class MapStep:
     def __init__(self, spec: WorkerSpec) -> None:
         self._worker = StepWorker(spec)
         # Ray Data shrinks a pool by letting go of actors. They drop this object before they exit.
-        weakref.finalize(self, self._worker.stop_if_idle)
+        weakref.finalize(self, self._worker.stop).atexit = False
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
         for bundle in self._worker.stream(from_block(block)):

@@ -1,54 +1,41 @@
-"""The driver's side of a dataset's input: it sends bundles to the feeds, for as long as the phase has any."""
+"""A dataset's input. It lives in the host actor, where the driver puts bundles and the feeds take them."""
 
 from __future__ import annotations
 
-import queue
-import threading
-
-import ray
-from ray.exceptions import RayError
+import asyncio
+from typing import Any
 
 from curator_exec import BackendError
-from curator_exec.backend import Bundle
-from curator_exec_backends._ray.sockets import Peer, Server
 
 
-class Feeds:
-    """A feed says its number, and then gets bundles. The last message is None, or an error for it to raise."""
+class Inputs:
+    """Holds the references to bundles, each in a list so that Ray passes it on unopened."""
 
     def __init__(self) -> None:
-        self._inputs: queue.SimpleQueue[Bundle | ray.ObjectRef[Bundle] | None] = queue.SimpleQueue()
+        self._queue: asyncio.Queue[list[Any]] = asyncio.Queue()
         self._opened: set[int] = set()
-        self._lock, self._error = threading.Lock(), ""
-        self._server = Server(self._serve)
-        self.address = self._server.address
+        self._is_aborted = False
 
-    def put(self, bundle: Bundle | ray.ObjectRef[Bundle]) -> None:
+    async def put(self, reference: list[Any]) -> None:
         """Queue an input."""
-        self._inputs.put(bundle)
+        self._queue.put_nowait(reference)
 
-    def end(self, *, abort: bool) -> None:
+    async def end(self, abort: bool) -> None:
         """End the feeds. With `abort` they fail, which ends Ray Data's work on what they have fed."""
-        self._error = "the run was stopped" if abort else ""
-        self._inputs.put(None)
+        self._is_aborted = abort
+        self._queue.put_nowait([])
 
-    def close(self) -> None:
-        """Call it after `end`."""
-        self._server.close()
+    async def open(self, number: int) -> None:
+        """A feed starts. One that starts again may have had inputs in hand, and Ray Data would drop as many."""
+        if number in self._opened:
+            raise BackendError("the process that feeds the workers died")
+        self._opened.add(number)
 
-    def _serve(self, peer: Peer) -> None:
-        number = peer.receive()
-        with self._lock:
-            is_retry = number in self._opened
-            self._opened.add(number)
-        if is_retry:  # It may have had inputs in hand, and Ray Data would drop as many as it got before.
-            peer.send(BackendError("the process that feeds the workers died"))
-            return
-        try:
-            while not self._error and (item := self._inputs.get()) is not None:
-                peer.send(item if isinstance(item, Bundle) else self._server.fetch(item))
-        except RayError as error:
-            peer.send(BackendError(f"a source's outputs were lost: {error}"))
-        else:
-            self._inputs.put(None)  # For the next feed.
-            peer.send(BackendError(self._error) if self._error else None)
+    async def take(self) -> list[Any]:
+        """The next input, or an empty list at the end."""
+        references = [] if self._is_aborted else await self._queue.get()
+        if not references:
+            self._queue.put_nowait([])  # For the next feed.
+        if self._is_aborted:
+            raise BackendError("the run was stopped")
+        return references

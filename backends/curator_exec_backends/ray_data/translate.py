@@ -3,47 +3,63 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from curator_exec.backend import (
-    Cluster,
-    Node,
-    Note,
-    PerNode,
-    PoolPlan,
-    StepPlan,
-    StepSpec,
-    plan_pools,
-    resources_on,
-)
-from curator_exec_backends._ray.native import Refusal, process_settings
-from curator_exec_backends._ray.translate import NODE_LABEL, hosted_max_calls, remote_options, shared_notes
+import attrs
+
+from curator_exec.backend import Autoscale, Node, Note, PerNode, PhaseRun, PoolLayout, Settings, StepSpec
+from curator_exec_backends._ray.native import EnginePlan, shared_fields
+from curator_exec_backends._ray.translate import NODE_LABEL
 
 # Every node has 1.0 of each resource whose name starts with this. It is how Ray Serve limits replicas per node.
 IMPLICIT_RESOURCE = "node:__internal_implicit_resource_"
 _RESOLUTION = 10_000
 
 
+@attrs.frozen(kw_only=True)
+class ActorPool:
+    """The arguments of an `ActorPoolStrategy`."""
+
+    min_size: int
+    initial_size: int
+    max_size: int
+    max_tasks_in_flight_per_actor: int
+    max_concurrent_calls_per_actor: int | None = None
+
+
+@attrs.frozen(kw_only=True)
+class TaskPool:
+    """A `TaskPoolStrategy` of this `size`. Ray ends each of its processes after `max_calls`, which must be 1."""
+
+    size: int
+    max_calls: int = attrs.field(default=1, validator=attrs.validators.in_([1]))
+
+
+@attrs.frozen(kw_only=True)
+class MapBatchesPlan(EnginePlan):
+    """A step as one `map_batches`."""
+
+    compute: ActorPool | TaskPool
+
+    @property
+    def pool(self) -> Autoscale:
+        if isinstance(self.compute, TaskPool):
+            return Autoscale(0, self.compute.size, 0)
+        return Autoscale(self.compute.min_size, self.compute.max_size, self.compute.initial_size)
+
+    def as_settings(self, settings: Settings) -> Settings:
+        if isinstance(self.compute, TaskPool):
+            return attrs.evolve(
+                super().as_settings(settings), sizing=Autoscale(1, self.compute.size, 1), max_calls=1
+            )
+        return super().as_settings(settings)
+
+
 def translate(
-    steps: Sequence[StepSpec], nodes: Sequence[Node], weights: Sequence[float] | None = None
-) -> list[StepPlan] | Refusal:
-    """A `map_batches` for each step. `compute` holds the arguments of its `ActorPoolStrategy` or `TaskPoolStrategy`."""
-    if (pools := plan_pools(steps, nodes, weights)) is None:
-        return Refusal(
-            "its pools must all have their workers at once, and these nodes cannot promise them room"
-        )
-    plans = []
-    for step, pool in zip(steps, pools, strict=True):
-        usable = [node for node in nodes if node.id in pool.nodes]
-        if len({resources_on(step.settings.resources, node) for node in usable}) > 1:
-            return Refusal(f"{step.name!r} needs a different share of a GPU on different nodes")
-        plans.append(_step(step, pool, usable, nodes))
+    steps: Sequence[StepSpec], pools: Sequence[PoolLayout], nodes: Sequence[Node]
+) -> list[MapBatchesPlan]:
+    """A `map_batches` for each step."""
+    plans = [_step(step, pool, nodes) for step, pool in zip(steps, pools, strict=True)]
     return [_as_tasks(plans[0])] if _is_counted_exactly(steps) else plans
-
-
-def runs_as_tasks(plan: StepPlan) -> bool:
-    """Whether the step is a pool of Ray tasks, and not of actors."""
-    return "size" in plan.native["compute"]
 
 
 def _is_counted_exactly(steps: Sequence[StepSpec]) -> bool:
@@ -54,50 +70,47 @@ def _is_counted_exactly(steps: Sequence[StepSpec]) -> bool:
     if len(steps) != 1 or len(steps[0].stages) != 1:
         return False
     settings = steps[0].settings
-    return settings.max_calls == steps[0].batch_size == 1 and not (settings.sizing or settings.timeout_s)
+    is_plain = not (settings.sizing or settings.timeout_s or settings.concurrent)
+    return settings.max_calls == steps[0].batch_size == 1 and is_plain
 
 
-def _as_tasks(plan: StepPlan) -> StepPlan:
-    native = {
-        "compute": {"size": plan.native["compute"]["max_size"]},
-        "options": {**plan.native["options"], "max_calls": 1},
-        "tasks_per_bundle": 1,
-        "child_process": False,
-    }
-    return StepPlan(native=native, notes=[n for n in plan.notes if n.setting not in ("max_calls", "workers")])
+def _as_tasks(plan: MapBatchesPlan) -> MapBatchesPlan:
+    notes = [note for note in plan.notes if note.setting not in ("max_calls", "workers")]
+    return MapBatchesPlan(compute=TaskPool(size=plan.most_workers), options=plan.options, notes=notes)
 
 
-def _step(step: StepSpec, pool: PoolPlan, usable: Sequence[Node], nodes: Sequence[Node]) -> StepPlan:
-    settings, workers = step.settings, pool.workers
-    compute = {"min_size": workers.minimum, "initial_size": workers.initial, "max_size": workers.maximum}
-    options = remote_options(step, Cluster(nodes=usable))
-    notes = [*shared_notes(step, "a label selector and a limit for each node"), *hosted_max_calls(step)]
+def _step(step: StepSpec, pool: PoolLayout, nodes: Sequence[Node]) -> MapBatchesPlan:
+    settings, most = step.settings, pool.maximum
+    fields = shared_fields(step, pool, nodes, "a label selector and a limit for each node")
     # Ray Data fuses operators with equal options. A selector that every node meets keeps each apart.
-    selector = options["label_selector"] = {**settings.labels, "curator-exec/step": f"!s{step.index}"}
+    selector, resources = (
+        {**settings.labels, "curator-exec/step": f"!s{step.index}"},
+        dict(settings.resources.custom),
+    )
     follows_nodes = (
         isinstance(settings.sizing, PerNode)
-        and workers.minimum == settings.sizing.count * len(usable)
+        and pool.minimum == settings.sizing.count * len(pool.nodes)
         and not (settings.placement.node or settings.resources.gpu_memory_gb or NODE_LABEL in settings.labels)
     )
     if follows_nodes:  # The workers for one more node may wait for it.
-        compute["max_size"] += pool.per_node or 0
+        most += pool.per_node or 0
         if barred := [node.id for node in nodes if node.id not in pool.nodes]:
             selector[NODE_LABEL] = f"!in({','.join(barred)})"
-    elif len(usable) < len(nodes) or settings.placement.node:
+    elif pool.nodes and (len(pool.nodes) < len(nodes) or settings.placement.node):
         selector[NODE_LABEL] = f"in({','.join(pool.nodes)})"
-    # It looks for finished calls ten times a second. With one worker, a longer queue unbalances nothing.
-    compute["max_tasks_in_flight_per_actor"] = 2 if compute["max_size"] > 1 else 8
     if pool.per_node:
-        share = _RESOLUTION // pool.per_node / _RESOLUTION
-        options["resources"] = {**options.get("resources", {}), f"{IMPLICIT_RESOURCE}step{step.index}": share}
-    native: dict[str, Any] = {"compute": compute, "options": options, **process_settings(step)}
-    if pool.shares_cpus:
-        options["num_cpus"] = int(options["num_cpus"] / 2 * _RESOLUTION) / _RESOLUTION
-        native["takes_turns"] = True
-        notes.append(
-            Note("workers", "emulated", "for lack of CPUs it shares them with another step, by turns")
-        )
-    elif not settings.sizing:
+        resources[f"{IMPLICIT_RESOURCE}step{step.index}"] = _RESOLUTION // pool.per_node / _RESOLUTION
+    fields["options"] = attrs.evolve(fields["options"], label_selector=selector, resources=resources)
+    if not settings.sizing and not pool.shares_cpus:
         text = "the core chose the size. Fewer start for fewer inputs, and a long run is resized by measured times"
-        notes.append(Note("workers", "emulated", text))
-    return StepPlan(native=native, notes=notes)
+        fields["notes"].append(Note("workers", "emulated", text))
+    at_once = PhaseRun.CONCURRENT_BUNDLES if settings.concurrent else None
+    compute = ActorPool(
+        min_size=pool.minimum,
+        initial_size=pool.initial,
+        max_size=most,
+        # It looks for finished calls ten times a second. With one worker, a longer queue unbalances nothing.
+        max_tasks_in_flight_per_actor=2 * at_once if at_once else 2 if most > 1 else 8,
+        max_concurrent_calls_per_actor=at_once,
+    )
+    return MapBatchesPlan(compute=compute, **fields)

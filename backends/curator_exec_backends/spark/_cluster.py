@@ -15,7 +15,7 @@ import attrs
 
 from curator_exec import BackendError, SpecError
 from curator_exec.toolkit import checks
-from curator_exec_backends._ray.environment import borrowed_environment, borrowed_signal, replaced
+from curator_exec_backends._ray.environment import borrowed_environment, borrowed_signal
 from curator_exec_backends.spark._job import worker_nodes
 from curator_exec_backends.spark._process import NodeSettings, started_node
 from curator_exec_backends.spark._session import has_outside_settings, new_context, running_context
@@ -148,12 +148,11 @@ def _admitted(address: str, head: NodeSettings) -> Iterator[None]:
     with contextlib.ExitStack() as exits:
         with borrowed_environment():
             import ray
-            from ray._private import ray_constants
 
-            from curator_exec_backends._ray.loopback import forget_token
+            from curator_exec_backends._ray.internals import forget_token, on_loopback
         if head.on_loopback:
             variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-            exits.enter_context(replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))
+            exits.enter_context(on_loopback())
         exits.callback(forget_token)
         exits.enter_context(borrowed_environment(**variables))
         forget_token()

@@ -1,4 +1,4 @@
-"""The program that is one Ray node. All of Ray's private seams for that are here.
+"""The program that is one Ray node. It builds the node from Ray's private parts.
 
 It reads its settings as a line of JSON and answers with its address. It answers each further empty line with the
 number of worker nodes. When its input ends, as it also does if the parent is killed, it cleans up and exits.
@@ -25,7 +25,7 @@ from ray._private.parameter import RayParams
 from ray._private.resource_and_label_spec import ResourceAndLabelSpec
 from ray._private.utils import get_num_cpus, psutil  # Ray brings its own psutil.
 
-from curator_exec_backends._ray.loopback import private_start
+from curator_exec_backends._ray.internals import private, private_start
 from curator_exec_backends.spark._process import NodeSettings
 from curator_exec_backends.spark._sizing import default_memory
 
@@ -58,6 +58,7 @@ def _running(settings: NodeSettings) -> Iterator[Any]:
         exits.enter_context(private_start(settings.token))
         parameters = _parameters(settings, folder)
         if not settings.on_loopback:
+            private(services, "node_ip_address_from_perspective")
             os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"
             ray_constants.ENABLE_RAY_CLUSTER = True
             # Ray would take the address on the route to the internet, which need not lead to the head.

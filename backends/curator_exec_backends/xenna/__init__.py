@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import TYPE_CHECKING
 
-from curator_exec.backend import Node, StepPlan, StepSpec
+from curator_exec.backend import Node, PoolLayout, StepSpec
 from curator_exec_backends._ray.backend import NativeBackend
-from curator_exec_backends._ray.native import NativeScheduler, Refusal
-from curator_exec_backends.xenna.translate import translate, workers_of
+from curator_exec_backends._ray.native import EnginePlan, NativeScheduler
+from curator_exec_backends.xenna.translate import translate
 
 if TYPE_CHECKING:
     from curator_exec_backends._ray.execution import Execution, Launch
@@ -24,13 +24,9 @@ class _Xenna(NativeScheduler):
     latency_s = 0.06
 
     def translate(
-        self, steps: Sequence[StepSpec], nodes: Sequence[Node], weights: Sequence[float] | None = None
-    ) -> list[StepPlan] | Refusal:
-        return translate(steps, nodes)  # Its autoscaler weighs the steps itself.
-
-    def workers(self, plan: StepPlan) -> tuple[int, int]:
-        workers = workers_of(plan)
-        return workers.initial, workers.maximum
+        self, steps: Sequence[StepSpec], pools: Sequence[PoolLayout], nodes: Sequence[Node]
+    ) -> Sequence[EnginePlan]:
+        return translate(steps, pools, nodes)
 
     def load(self) -> None:
         from curator_exec_backends.xenna.importing import import_quietly

@@ -30,13 +30,21 @@ def view_of(nodes: Sequence[Node], needs: Sequence[resources.Resources]) -> reso
         {
             node.id: resources.NodeResources(
                 used_cpus=0,
-                total_cpus=max(0, node.cpus - node.in_use.get("CPU", 0)) + spare * bool(node.cpus),
-                gpus=[resources.GpuResources(n, uuid.uuid4(), 0) for n in range(int(node.gpus))],
+                total_cpus=max(0, node.cpus - node.in_use.get("CPU", 0)) + spare,
+                gpus=[
+                    resources.GpuResources(n, uuid.uuid4(), used) for n, used in enumerate(_used_shares(node))
+                ],
                 name=node.id,
             )
             for node in nodes
         }
     )
+
+
+def _used_shares(node: Node) -> list[float]:
+    """How much of each GPU is taken. Ray packs them, and the planner's numbers for them are never used."""
+    whole, part = divmod(max(0, node.gpus - node.in_use.get("GPU", 0)), 1)
+    return [0.0] * int(whole) + [1 - part] * bool(part)
 
 
 def needs_of(cpus: float, gpus: float) -> resources.Resources:
@@ -53,17 +61,25 @@ class Planner:
         self._are_free = [need.cpus == _UNIT for need in needs]
         self._shapes = [need.to_worker_shape(view) for need in needs]
 
-    def start(self, counts: Sequence[int], start_on: Sequence[Mapping[str, int]]) -> Layout:
-        """The first workers. Those that `start_on` names go to its nodes, and the rest where the planner likes."""
-        layout: Layout = [{} for _ in counts]
+    def grow(self, layout: Layout, counts: Sequence[int], start_on: Sequence[Mapping[str, int]]) -> Layout:
+        """`layout` with up to `counts` workers, as far as `start_on` has places for the new ones."""
         for key, node in self._view.nodes.items():
             here = [
-                min(on.get(key, 0), n - len(got)) for on, n, got in zip(start_on, counts, layout, strict=True)
+                {name: w for name, w in workers.items() if w.resources[0].node == key} for workers in layout
             ]
-            if any(here):
-                placed = self._solve([{} for _ in counts], here, view=resources.ClusterResources({key: node}))
+            more = [
+                max(0, min(on.get(key, 0) - len(local), count - len(workers)))
+                for on, local, count, workers in zip(start_on, here, counts, layout, strict=True)
+            ]
+            if any(more):
+                pins = [len(local) + n for local, n in zip(here, more, strict=True)]
+                placed = self._solve(here, pins, view=resources.ClusterResources({key: node}))
                 layout = [old | new for old, new in zip(layout, placed, strict=True)]
-        return self._solve(layout, counts)
+        return layout
+
+    def start(self, counts: Sequence[int], start_on: Sequence[Mapping[str, int]]) -> Layout:
+        """The first workers. Those that `start_on` names go to its nodes, and the rest where the planner likes."""
+        return self._solve(self.grow([{} for _ in counts], counts, start_on), counts)
 
     def rebalance(
         self, layout: Layout, bounds: Sequence[tuple[int, int]], estimates: Sequence[algorithms.Estimate]

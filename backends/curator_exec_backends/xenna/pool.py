@@ -1,4 +1,4 @@
-"""Xenna's actor pool, changed so that it neither drops nor repeats work. It overrides private methods.
+"""Xenna's actor pool, changed so that it reserves in Ray, and neither drops nor repeats work. It overrides private methods.
 
 The stock pool drops a task after three deaths, with the tasks queued beside it, and kills the calls of a worker
 that it scales down.
@@ -9,11 +9,15 @@ from __future__ import annotations
 import contextlib
 import itertools
 import time
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
+import attrs
 import ray
-from cosmos_xenna.ray_utils import actor_pool
+from cosmos_xenna.ray_utils import actor_pool, stage_worker
 from ray.exceptions import RayError, RayTaskError
+
+from curator_exec_backends._ray.translate import ActorOptions
 
 _CHECK_S = 1.0
 
@@ -26,8 +30,11 @@ def _is_death(error: BaseException | None) -> bool:
 class LosslessPool(actor_pool.ActorPool):  # type: ignore[misc]
     """Replaces a dead worker however often that happens: the workers' runtime bounds the deaths for each task."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, options: ActorOptions, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        # Ray chooses each worker's devices, as it alone knows which ones other jobs hold.
+        self._params: Any = attrs.evolve(self._params, modify_cuda_visible_devices_env_var=False)
+        self._reservation = attrs.evolve(options, runtime_env={}).as_arguments()
         self._draining: set[str] = set()
         self._without_room: list[Any] = []
         self._pings: dict[Any, str] = {}
@@ -84,6 +91,15 @@ class LosslessPool(actor_pool.ActorPool):  # type: ignore[misc]
         for actor in itertools.chain(*(group.values() for group in groups), *waiting):
             with contextlib.suppress(RayError):
                 ray.kill(actor.actor_ref)
+
+    def _create_actor_for_worker_group(self, *args: Any, **kwargs: Any) -> None:
+        """Xenna's own method, which fixes the actor's options, with a class in view that adds the reservation."""
+        stock = actor_pool.ActorPool._create_actor_for_worker_group
+        reserving = SimpleNamespace(
+            options=lambda **own: stage_worker.StageWorker.options(**own | self._reservation)
+        )
+        names = {**stock.__globals__, "stage_worker": SimpleNamespace(StageWorker=reserving)}
+        FunctionType(stock.__code__, names)(self, *args, **kwargs)
 
     def _is_busy(self, group: Any) -> bool:
         return any(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ import attrs
 from cosmos_xenna.pipelines.private import resources
 from cosmos_xenna.pipelines.private.autoscaling_algorithms import Estimate
 
-from curator_exec.backend import Node, WorkerCount
+from curator_exec.backend import Node
 from curator_exec_backends.xenna.planner import Layout, Planner, view_of
 
 _IDLE_INTERVALS = 5  # A stage with `min_workers` shrinks to the most that it could use in this many.
@@ -21,12 +22,21 @@ _LEAST_GAIN = 1.05  # In throughput, for which a worker is taken from one stage 
 
 @attrs.frozen(kw_only=True)
 class StageSizing:
-    """How one stage is sized. With `shrinks` it gives up idle workers even if no other stage wants their room."""
+    """How one stage is sized.
+
+    Attributes:
+        is_pinned: Its workers go only where `start_on` has places for them.
+        shrinks: It gives up idle workers even if no other stage wants their room.
+    """
 
     needs: resources.Resources
-    workers: WorkerCount
+    minimum: int
+    initial: int
+    maximum: int
     start_on: Mapping[str, int] = attrs.field(factory=dict)
+    is_pinned: bool = False
     shrinks: bool = False
+    bundles_at_once: int = 1
 
 
 @attrs.define
@@ -73,14 +83,13 @@ class Sizer:
 
     def start(self) -> Layout:
         """The first workers."""
-        return self._planner.start(
-            [s.workers.initial for s in self._stages], [s.start_on for s in self._stages]
-        )
+        return self._planner.start([s.initial for s in self._stages], [s.start_on for s in self._stages])
 
     def measure(self, loads: Sequence[float], finished: Sequence[Sequence[tuple[float, int]]]) -> None:
         """Take in one interval: each stage's load, and the seconds and outputs of each bundle that it finished."""
-        for measured, load, bundles in zip(self._measured, loads, finished, strict=True):
-            measured.add(load, bundles)
+        for stage, measured, load, bundles in zip(self._stages, self._measured, loads, finished, strict=True):
+            at_once = stage.bundles_at_once
+            measured.add(load / at_once, [(seconds / at_once, outputs) for seconds, outputs in bundles])
 
     def note_work(self, position: int, seconds: float) -> None:
         """Take in a stage's own time on one bundle. Xenna's figure includes waiting for other processes."""
@@ -92,6 +101,13 @@ class Sizer:
         counts = [len(workers) for workers in layout]
         may_remove = may_remove and all(measured.bundles for measured in self._measured)
         bounds = [self._bounds(n, count, may_remove) for n, count in enumerate(counts)]
+        for n, stage in enumerate(self._stages):
+            if stage.is_pinned:
+                with contextlib.suppress(RuntimeError):  # Other stages have taken its places.
+                    wanted = [*counts[:n], bounds[n][1], *counts[n + 1 :]]
+                    layout = self._planner.grow(layout, wanted, [each.start_on for each in self._stages])
+                counts[n] = len(layout[n])
+                bounds[n] = (min(counts[n], bounds[n][1]),) * 2
         kept = [min(count, most) for count, (_, most) in zip(counts, bounds, strict=True)]
         if counts == [most for _, most in bounds]:
             return layout
@@ -106,10 +122,10 @@ class Sizer:
 
     def _bounds(self, position: int, count: int, may_remove: bool) -> tuple[int, int]:
         stage, measured = self._stages[position], self._measured[position]
-        least = stage.workers.minimum if may_remove else max(stage.workers.minimum, count)
+        least = stage.minimum if may_remove else max(stage.minimum, count)
         shrinks = stage.shrinks and len(measured.loads) == _IDLE_INTERVALS
         held = min(count, measured.workers_for(max(measured.loads))) if shrinks else count
-        return least, min(max(least, held, measured.workers_for(measured.loads[-1])), stage.workers.maximum)
+        return least, min(max(least, held, measured.workers_for(measured.loads[-1])), stage.maximum)
 
     def _throughput(self, counts: Sequence[int]) -> float:
         rates, bundles_per_input = [], 1.0

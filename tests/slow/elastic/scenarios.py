@@ -13,7 +13,8 @@ from ray.autoscaler.v2.sdk import get_cluster_status
 from curator_exec import CapacityError, Pipeline, Placement, ProcessingStage, Resources, stage
 from curator_exec.backend import Node
 from curator_exec.pool import Pool
-from curator_exec_backends._ray.autoscaler import Autoscaler, _status
+from curator_exec_backends._ray.autoscaler import Autoscaler
+from curator_exec_backends._ray.internals import cluster_status
 from curator_exec_backends._ray.nodes import NodeReader
 from curator_exec_backends.ray_actor_pool import RayActorPoolBackend
 
@@ -69,7 +70,7 @@ def refusal(step, **options):
         return {"error": str(error), "demand": demand()}
 
 
-def grows():
+def grows(backend):
     await_empty()
     with tempfile.TemporaryDirectory() as seen, tempfile.TemporaryDirectory() as prepared:
 
@@ -80,7 +81,7 @@ def grows():
             yield from [seen] * 10
 
         stages = [stage(pause_until_two_nodes_work).with_(resources=Resources(cpus=2)), OnEachNode(prepared)]
-        result = Pipeline("grows", stages).run(inputs())
+        result = Pipeline("grows", stages).run(inputs(), backend=backend)
         left = demand()
         await_empty()
         return {
@@ -147,7 +148,7 @@ def can_grow():
     """Asked once the monitor has reported, and with CPUs in the list of nodes."""
     gcs = ray.experimental.internal_kv.internal_kv_get_gcs_client()
     while b"autoscaler_report" not in (gcs.internal_kv_get(b"__autoscaling_status", None) or b""):
-        if _status().autoscaling_state.last_seen_cluster_resource_state_version:
+        if cluster_status().autoscaling_state.last_seen_cluster_resource_state_version:
             break
         time.sleep(0.2)
     nodes = NodeReader(Pipeline("any", [stage(here)]).compile()).nodes()

@@ -24,10 +24,11 @@ class TestVersion2:
             assert "The autoscaler cannot add that" in refusal["error"]
             assert refusal["demand"] == 0
 
-    def test_a_run_brings_up_nodes_uses_late_ones_and_lets_them_go(self, drive, env):
-        found, said = drive(env, "grows")
+    @pytest.mark.parametrize("backend", ["ray_data", "xenna"])
+    def test_a_run_brings_up_nodes_uses_late_ones_and_lets_them_go(self, drive, env, backend):
+        found, said = drive(env, "grows", backend)
         assert "waiting up to 300 s for the autoscaler to add nodes" in said
-        assert any("Ray Data cannot schedule" in note and "can grow" in note for note in found["notes"])
+        assert not [note for note in found["notes"] if "scheduled by" in note]
         assert len(found["worked_on"]) >= 2
         assert len(found["prepared"]) >= 2
         assert set(found["prepared"].values()) == {"once"}

@@ -40,7 +40,9 @@ def test_under_uv_run_it_uploads_nothing_and_follows_affinity_and_resources(tmp_
 
 def test_device_ids_are_in_order(monkeypatch):
     ids = {"GPU": ["10", "2", "9"], "TPU": []}
-    context = SimpleNamespace(get_accelerator_ids=lambda: ids, get_node_id=lambda: "n")
+    context = SimpleNamespace(get_accelerator_ids=lambda: ids, get_node_id=lambda: "n", gcs_address="")
     monkeypatch.setattr("ray.get_runtime_context", lambda: context)
     monkeypatch.setattr(actor, "_folder", str)
-    assert actor.site_of("run", "w").worker.devices == {"GPU": ("2", "9", "10")}
+    monkeypatch.setattr("os.environ", {})
+    runner = SimpleNamespace(assignment=SimpleNamespace(step=0, run_id="run"))
+    assert actor.enter_worker(runner, "w").devices == {"GPU": ("2", "9", "10")}

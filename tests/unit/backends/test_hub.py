@@ -1,77 +1,78 @@
-"""What the hub tells workers, with this process standing in for them."""
+"""The hub between the driver and an engine's workers, with stand-ins for the workers and no Ray."""
 
-import queue
-from concurrent.futures import Future
-from types import SimpleNamespace
+import asyncio
 
 import pytest
 
-from curator_exec.backend import Crash, Lost, WorkerEvent
-from curator_exec_backends._ray.held import BundleKey
-from curator_exec_backends._ray.hub import AllStopped, Begin, EndTurn, Hub, Registration, Signal, Split
+from curator_exec import Pipeline, stage
+from curator_exec._worker.crashes import CallRecord, Crash
+from curator_exec.backend import Lost, WorkerContext
+from curator_exec_backends._ray.hub import AllStopped, Hub, Registration
 
-KEY = BundleKey(step=0, origin=7, stamps=(), tasks=((3,), 1))
-
-
-@pytest.fixture
-def rig(monkeypatch):
-    """`journal` is what the examination of a dead worker finds."""
-    journal, events, peers = Future(), queue.SimpleQueue(), []
-    monkeypatch.setattr("ray.util.get_node_ip_address", lambda: "127.0.0.1")
-    monkeypatch.setattr(
-        "curator_exec_backends._ray.hub.run_on", lambda *_: SimpleNamespace(future=lambda: journal)
-    )
-    hub = Hub(events.put)
-
-    def next_event(kind):
-        while not isinstance(event := events.get(timeout=30), kind):
-            pass
-        return event
-
-    def join(name, step=0, takes_turns=False):
-        peers.append(peer := hub.address.connect())
-        peer.send(
-            Registration(
-                run_id="r", step=step, worker_id=name, node_id=name, actor=None, takes_turns=takes_turns
-            )
-        )
-        return peer, peer.receive()
-
-    yield SimpleNamespace(hub=hub, journal=journal, join=join, next_event=next_event)
-    hub.stop()
-    hub.close()
+IDS, CRASH = [(0,)], Crash(cause="killed", calls=(CallRecord(0, (0,)),))
 
 
-def test_workers_ask_about_bundles_only_after_a_death_at_their_step(rig):
-    (victim, first), (sibling, second) = rig.join("a"), rig.join("b")
-    victim.send(Split(KEY))
-    victim.close()
-    assert (first, second, sibling.receive()) == (Signal.WORK, Signal.WORK, Signal.ASK)
-    (_, replacement), (_, elsewhere) = rig.join("c"), rig.join("d", step=1)
-    assert (replacement, elsewhere) == (Signal.ASK, Signal.WORK)
+async def hub_with(*names, dead=(), takes_turns=False):
+    async def examine(context):
+        return context.event("died", crash=CRASH) if context.worker_id in dead else None
 
-    sibling.send(Begin(KEY))
-    assert not sibling.has_message(0.1)
-    rig.journal.set_result((KEY, Crash(cause="it exited"), []))
-    assert sibling.receive() == [Crash(cause="it exited")]
-    assert rig.next_event(Lost).origin == KEY.origin
+    hub = Hub({0: Pipeline("p", [stage(abs)]).compile().steps[0].settings}, examine)
+    for name in names:
+        await hub.join(Registration(context=context_of(name), takes_turns=takes_turns))
+    await hub.events()
+    return hub
 
 
-def test_workers_that_share_cpus_take_turns(rig):
-    (first, _), (second, _) = rig.join("a", takes_turns=True), rig.join("b", step=1, takes_turns=True)
-    first.send(Begin(KEY))
-    assert first.receive() == []
-    second.send(Begin(KEY._replace(step=1)))
-    assert not second.has_message(0.1)
-    first.send(EndTurn())
-    assert second.receive() == []
+def context_of(name):
+    return WorkerContext(step=0, worker_id=name, node_id=name)
 
 
-def test_a_stop_does_not_wait_for_a_worker_whose_node_vanished(rig):
-    rig.journal.set_result((None, Crash(cause=""), []))
-    silent, _ = rig.join("lost")
-    rig.hub.stop()
-    rig.hub.give_up({"lost"})
-    assert rig.next_event(WorkerEvent).kind == "died"
-    rig.next_event(AllStopped)
-    assert (silent.receive(), rig.join("late")[1]) == (Signal.STOP, Signal.STOP)
+def on_a_loop(test):
+    return lambda: asyncio.run(test())
+
+
+@on_a_loop
+async def test_a_retry_learns_of_a_death_that_nobody_has_reported():
+    hub = await hub_with("a", "b", dead="a")
+    assert await hub.begin("a", IDS, 0, ()) == ()
+    assert await hub.begin("b", IDS, 0, ()) == (CRASH,)
+    assert [(event.worker_id, event.kind) for event in await hub.events()] == [("a", "died")]
+    with pytest.raises(KeyError):
+        await hub.heartbeat("a", False)
+
+
+@on_a_loop
+async def test_a_retry_of_a_bundle_that_was_split_is_fed_again():
+    hub = await hub_with("a", "b")
+    await hub.begin("a", IDS, 7, ())
+    await hub.split("a", 7, ())
+    await hub.begin("b", IDS, 7, ())
+    assert await hub.events() == [Lost(7)]
+
+
+@on_a_loop
+async def test_a_turn_passes_on_when_its_holder_is_lost_and_a_stop_ends_the_wait():
+    hub = await hub_with("a", "b", "c", takes_turns=True)
+    await hub.begin("a", [(0,)], 0, ())
+    second, third = (asyncio.create_task(hub.begin(name, [(n,)], n, ())) for n, name in enumerate("bc", 1))
+    assert not (await asyncio.wait([second, third], timeout=0.01))[0]
+    await hub.give_up({"a"})
+    assert (await second, third.done()) == ((), False)
+    await hub.stop()
+    assert await third is None
+
+
+def test_a_stop_waits_for_the_living_and_finds_the_dead(monkeypatch):
+    monkeypatch.setattr("curator_exec_backends._ray.hub._LATE_S", 0)
+    monkeypatch.setattr("curator_exec_backends._ray.hub._HEARTBEAT_S", 0.01)
+
+    async def stop():
+        hub = await hub_with("a", "b", dead="b")
+        await hub.stop()
+        assert await hub.heartbeat("a", False)
+        assert await hub.join(Registration(context=context_of("late"))) is None
+        assert [event.kind for event in await hub.events()] == ["died"]
+        await hub.report(context_of("a").event("ended"))
+        assert isinstance((await hub.events())[-1], AllStopped)
+
+    asyncio.run(stop())

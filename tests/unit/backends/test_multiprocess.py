@@ -28,6 +28,14 @@ def test_devices_are_packed_and_follow_what_the_caller_sees(monkeypatch):
     assert devices.take("4", Resources(gpus=1)) == {"GPU": ("3",)}
 
 
+def test_only_the_devices_of_a_slurm_job_are_used(monkeypatch):
+    monkeypatch.setenv("NEURON_RT_VISIBLE_CORES", "4-6,9")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "NoDevFiles")
+    (node,) = MultiprocessBackend(resources={"neuron_cores": 4}).own_cluster().nodes
+    taken = Devices(node).take("w", Resources(custom={"neuron_cores": 4}))
+    assert (node.gpus, taken) == (0, {"neuron_cores": ("4", "5", "6", "9")})
+
+
 def test_this_machine_has_its_gpus_and_mig_slices(tmp_path, monkeypatch):
     memory = "<fb_memory_usage><total>{} MiB</total></fb_memory_usage>".format
     slices = f"<mig_devices><mig_device>{memory(10240)}</mig_device></mig_devices>"
@@ -86,6 +94,26 @@ def test_a_full_disk_is_named():
 
     with pytest.raises(BackendError, match="set TMPDIR"):
         Pipeline("p", [stage(make), stage(len)]).run([0], backend="multiprocess", fuse=False)
+
+
+@pytest.mark.slow
+def test_tasks_whose_folder_was_cleared_are_computed_again(tmp_path, monkeypatch):
+    monkeypatch.setattr("curator_exec_backends.multiprocess.launcher._SHARED_MEMORY", str(tmp_path))
+    log = Log(str(tmp_path / "log"))
+
+    def clear(data):
+        if log.first_time("clear"):
+            wait_until(lambda: len(log.of("call")) == 4)
+            for path in tmp_path.glob("curator-exec-*/*"):
+                if path.stat().st_size > 2**20:
+                    path.unlink()
+        return len(data)
+
+    stages = [Probe(log, action=bytes).with_(num_workers=1), stage(clear, num_workers=1)]
+    assert (
+        Pipeline("p", stages).run([2**21] * 4, backend=MultiprocessBackend(num_cpus=2)).outputs == [2**21] * 4
+    )
+    assert len(log.of("call")) > 4
 
 
 @pytest.mark.slow

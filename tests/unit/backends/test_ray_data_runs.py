@@ -5,7 +5,7 @@ import os
 import attrs
 import ray
 
-from curator_exec import Pipeline, ProcessingStage, stage
+from curator_exec import Pipeline, ProcessingStage, Resources, stage
 from curator_exec.testing._probes import Log, Probe, after, is_alive, wait_until
 from curator_exec_backends.ray_data import RayDataBackend
 
@@ -14,16 +14,15 @@ def test_a_run_follows_an_edited_plan_under_its_stages_name(cluster, tmp_path):
     class Edited(RayDataBackend):
         def translate(self, spec, cluster):
             plan = super().translate(spec, cluster)
-            native = plan.steps[0].native
+            (step,) = plan.steps
             edits = {
-                "compute": dict.fromkeys(native["compute"], 2),
-                "options": {**native["options"], "num_cpus": 1.5},
-                "max_calls": 2,
+                "compute": attrs.evolve(step.compute, min_size=2, initial_size=2, max_size=2),
+                "options": attrs.evolve(step.options, num_cpus=1.5),
             }
-            return attrs.evolve(plan, steps=[attrs.evolve(plan.steps[0], native={**native, **edits})])
+            return attrs.evolve(plan, steps=[attrs.evolve(step, max_calls=2, **edits)])
 
     log, seen = Log(str(tmp_path / "events")), []
-    pipeline = Pipeline("edited", [Probe(log).with_(num_workers=1)])
+    pipeline = Pipeline("edited/by hand", [Probe(log).with_(num_workers=1)])
     for _ in pipeline.stream(range(8), backend=Edited()):
         names = [
             actor["ActorClassName"]
@@ -75,12 +74,14 @@ def test_workers_set_up_while_a_slow_source_lists_and_several_feeds_share_the_in
 
 
 def test_the_run_says_why_the_actor_pool_took_over(cluster):
-    result = Pipeline("p", [stage(abs, concurrency=2, num_workers=1)]).run([-1], backend="ray_data")
+    result = Pipeline("p", [stage(abs, resources=Resources(cpus=4))] * 3).run(
+        [-1], backend="ray_data", fuse=False
+    )
     assert result.outputs == [1]
-    assert result.notes == [
-        "scheduled by curator-exec: Ray Data cannot schedule this pipeline, because the calls of 'abs' "
-        "overlap (async, concurrency or rate_limit)"
-    ]
+    assert result.notes[-1] == (
+        "scheduled by curator-exec: Ray Data cannot schedule this pipeline, because its steps must all have their "
+        "workers at once, and these nodes cannot promise them room"
+    )
 
 
 def test_a_long_call_streams_and_a_death_in_its_middle_repeats_no_output(cluster, tmp_path):

@@ -54,7 +54,10 @@ OPTIONS = {
                 "child_process": True,
             },
         ),
-        (RayActorPoolBackend(), {"actors": {"min": 4, "initial": 4, "max": 4}, "child_process": False}),
+        (
+            RayActorPoolBackend(),
+            {"workers": "num_workers_per_node=2", "gpu_memory_gb": 10, "child_process": False},
+        ),
     ],
 )
 def test_native_settings_are_plain_data(backend, expected):

@@ -164,31 +164,3 @@ def test_a_composite_is_tuned_on_a_copy():
 
 def test_zero_gpus_is_the_default():
     assert settings_of(Plain().with_(resources=Resources(gpus=0))) == settings_of(Plain())
-
-
-def test_a_stage_that_manages_its_own_concurrency_is_called_one_task_at_a_time():
-    @dataclasses.dataclass
-    class Fetch(ProcessingStage):
-        concurrency: int
-        rate_limit: str
-        url: str
-
-        def process(self, task):
-            return [(self.concurrency, self.rate_limit) for _ in range(task)]
-
-    class Declared(ProcessingStage):
-        def __init__(self):
-            self.concurrency = 4
-
-        def process(self, task):
-            return task
-
-    fetch = Fetch(16, "10/s", "here")
-    with pytest.warns(UserWarning, match="reads its own"):
-        spec = Pipeline("p", [fetch, Declared(), fetch.with_(concurrency=2, name="Fetch2")]).compile()
-    assert [(s.settings.concurrency, s.settings.rate_limit) for s in spec.stages] == [
-        (1, None),
-        (4, None),
-        (2, None),
-    ]
-    assert fetch.params() == {"concurrency": 16, "rate_limit": "10/s", "url": "here"}

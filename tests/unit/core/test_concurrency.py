@@ -10,9 +10,10 @@ import time
 import pytest
 
 from curator_exec import Branch, Pipeline, ProcessingStage, SpecError, StageError, count, stage, task_ids
-from curator_exec.backend import report_failure
+from curator_exec.backend import Payload, Result
 from curator_exec.testing._probes import Log, Probe, wait_until
-from curator_exec_backends.local.run import LocalSession
+from curator_exec.toolkit import report_failure
+from curator_exec_backends.local.engine import LocalEngine
 
 COUNTS = ("tasks_in", "tasks_out", "rows_in", "rows_out", "dropped", "failed", "retries", "metrics")
 
@@ -189,7 +190,7 @@ def test_concurrency_and_rate_limit_leave_a_checkpoint_valid(tmp_path):
 
     run(stage(source), checkpoint_dir=tmp_path)
     result = run(stage(source, concurrency=2, rate_limit=9), checkpoint_dir=tmp_path)
-    assert (result.outputs, result.sources_skipped) == ([], 4)
+    assert (result.outputs, result.sources_skipped) == ([0, 1, 2, 3], 4)
 
 
 @pytest.mark.parametrize("concurrency", [1, 2])
@@ -202,7 +203,7 @@ def test_a_call_may_report_a_failure_and_go_on(concurrency, tmp_path):
     result = run(stage(partly, concurrency=concurrency), range(3), checkpoint_dir=tmp_path)
     assert result.outputs == [0, 1, 2]
     assert [(f.task_id, f.error) for f in result.failures] == [("1", "half of it")]
-    assert run(stage(partly), range(3), checkpoint_dir=tmp_path).outputs == [1]
+    assert run(stage(partly), range(3), checkpoint_dir=tmp_path).stages["partly"].tasks_in == 1
 
 
 def test_a_concurrent_stage_in_a_branch_takes_only_its_own_tasks():
@@ -236,7 +237,22 @@ def test_lost_outputs_are_computed_again_through_concurrent_steps(monkeypatch):
         yield bytes([n])
 
     losses = iter([False, True, False, True])
-    monkeypatch.setattr(LocalSession, "fetch", lambda _, handle: None if next(losses, False) else handle)
+
+    class Stored(Payload):
+        node_id = "this-machine"
+
+        def load(self):
+            if next(losses, False):
+                raise LookupError
+            return Payload(self.items)
+
+    def poll(engine, timeout_s, usual=LocalEngine.poll):
+        for message in (messages := usual(engine, timeout_s)):
+            if isinstance(message, Result):
+                message.replace_large(lambda payload: Stored(payload.items))
+        return messages
+
+    monkeypatch.setattr(LocalEngine, "poll", poll)
     result = Pipeline("p", [stage(abs, concurrency=2), stage(halves)]).run(range(5), backend="local")
     assert [(data[0], len(data)) for data in result.outputs] == [
         (n, size) for n in range(5) for size in (2**22, 1)

@@ -4,8 +4,7 @@ import random
 
 import pytest
 
-from curator_exec._scheduler.rate_schedule import RateSchedule
-from curator_exec._worker.messages import PermitRequest
+from curator_exec._worker.rate_limit import PermitRequest, RateSchedule
 
 
 @pytest.mark.parametrize("rate", [1, 2, 4.5, 5, 10, 37, 400])
@@ -19,7 +18,7 @@ def test_a_growing_and_shrinking_pool_keeps_to_the_rate_and_reaches_it(rate, wor
         worker = noise.randrange(workers)
         present = worker == 0 or worker < now < seconds - worker
         request = PermitRequest(asks[worker], 0.12, is_stalled=last[worker] <= now)
-        grant = schedule.grant(request if present else None, now)
+        grant = schedule.grant(request if present else PermitRequest(0, 0, is_stalled=False), now)
         last[worker] = max([last[worker], *grant.start_times])
         starts += (at + noise.choice([0, grant.leeway_s * 0.99]) for at in grant.start_times)
         served.update([worker][: len(grant.start_times)])

@@ -9,9 +9,9 @@ from collections import Counter
 import pytest
 
 from curator_exec import CapacityError, Pipeline, Placement, Resources, stage
-from curator_exec._planning.fit import check_fit, floor_of
+from curator_exec._planning.fit import check_fit, floor_of, worker_count
 from curator_exec._planning.placement import Request, place
-from curator_exec.backend import Cluster, Node, resources_on, worker_count
+from curator_exec.backend import Cluster, Node
 
 
 def random_case(seed):
@@ -108,7 +108,7 @@ def test_per_node_counts_only_eligible_nodes(seed):
 
 @pytest.mark.parametrize(("wanted", "card"), [(10, 80), (10, 250), (0.001, 250), (80, 80), (26.67, 80)])
 def test_gpu_memory_rounds_up(wanted, card):
-    share = resources_on(Resources(gpu_memory_gb=wanted), Node(id="n", gpus=1, gpu_memory_gb=card)).gpus
+    share = Node(id="n", gpus=1, gpu_memory_gb=card).resolve(Resources(gpu_memory_gb=wanted)).gpus
     assert wanted <= share * card < wanted + card / 9999
 
 

@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from curator_exec import Pipeline, ProcessingStage, count, count_dropped, stage
-from curator_exec_backends.local.run import LocalSession
+from curator_exec_backends.local.engine import LocalEngine
 
 
 def test_the_last_gauges_hold_the_final_counts_and_no_workers(funnel, monkeypatch):
     published = []
-    monkeypatch.setattr(LocalSession, "observe", lambda _, gauges: published.append(gauges))
+    monkeypatch.setattr(LocalEngine, "observe", lambda _, gauges: published.append(gauges))
     result = funnel.run(range(10), backend="local")
     run = {"pipeline": "funnel", "run_id": result.run_id, "backend": "local"}
     last = {
@@ -36,14 +36,14 @@ def test_the_last_gauges_hold_the_final_counts_and_no_workers(funnel, monkeypatc
 
 def test_names_made_from_data_do_not_flood_prometheus(monkeypatch):
     published = []
-    monkeypatch.setattr(LocalSession, "observe", lambda _, gauges: published.append(gauges))
+    monkeypatch.setattr(LocalEngine, "observe", lambda _, gauges: published.append(gauges))
     result = Pipeline("p", [stage(lambda n: count(f"host {n}"))]).run(range(500), backend="local")
     assert sum(name == "curator_exec_metric" for name, _, _ in published[-1]) == 100
     assert [len(stats.metrics) for stats in result.stages.values()] == [500]
 
 
 def test_a_broken_exporter_is_reported_once_and_fails_no_run(funnel, monkeypatch, capsys):
-    monkeypatch.setattr(LocalSession, "observe", lambda *_: 1 / 0)
+    monkeypatch.setattr(LocalEngine, "observe", lambda *_: 1 / 0)
     assert funnel.run(range(10), backend="local").outputs == [3, 4, 5, 6, 7]
     assert capsys.readouterr().err.count("metrics could not be published: ZeroDivisionError") == 1
 

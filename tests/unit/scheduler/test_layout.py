@@ -9,7 +9,7 @@ from curator_exec._planning.needs import amounts_of
 from curator_exec._scheduler.layout import surplus, vacancies
 from curator_exec._scheduler.watchdog import CapacityWatchdog
 from curator_exec._scheduler.workers import WorkerHandle, WorkerPool
-from curator_exec.backend import Cluster, Node, Seat
+from curator_exec.backend import Cluster, Node, WorkerSlot
 
 NODE = Node(id="a", cpus=2, gpus=1)
 
@@ -19,11 +19,17 @@ def pools_of(*settings):
     return [WorkerPool(step) for step in spec.steps]
 
 
-def add_worker(pool, state, works=()):
-    seat = Seat(
-        id=str(len(pool.workers)), step=pool.step.index, node=NODE, resources=pool.step.settings.resources
+def add_worker(pool, state, bundles=()):
+    step = pool.step
+    slot = WorkerSlot(
+        id=str(len(pool.workers)),
+        step=step,
+        plan=None,
+        node=NODE,
+        resources=step.settings.resources,
+        runner=None,
     )
-    pool.workers[seat.id] = worker = WorkerHandle(seat, pool, 0, 0, state, list(works))
+    pool.workers[slot.id] = worker = WorkerHandle(slot, pool, 0, 0, state, list(bundles))
     return worker
 
 

@@ -77,10 +77,14 @@ def adder(amount: int):
 PLUG_INS = """
 import contextlib, attrs
 from curator_exec import Pipeline, SpecError, stage
-from curator_exec.backend import Note, Plan, StepPlan
+from curator_exec.backend import Note, Plan, PoolPlan, StepPlan
 from curator_exec_backends.local import LocalBackend
 
 events = []
+
+@attrs.frozen(kw_only=True)
+class TunedPlan(PoolPlan):
+    depth: int
 
 @attrs.frozen
 class Tuned(LocalBackend):
@@ -88,8 +92,7 @@ class Tuned(LocalBackend):
     single_process = False
     depth: int = 1
     def translate(self, spec, cluster):
-        steps = super().translate(spec, cluster).steps
-        return Plan(steps=[StepPlan(native={**step.native, "depth": self.depth}) for step in steps])
+        return Plan(steps=[TunedPlan.of(step, depth=self.depth, child_process=True) for step in spec.steps])
     def open(self, spec, address, verbose):
         events.append(("open", self.depth, address))
         return super().open(spec, address, verbose)
@@ -102,7 +105,7 @@ class Absent(LocalBackend):
 class Refusing(LocalBackend):
     name = "refusing"
     def translate(self, spec, cluster):
-        steps = [StepPlan(native={}, notes=[Note("env", "unsupported", "no")]) for _ in spec.steps]
+        steps = [StepPlan(notes=[Note("env", "unsupported", "no")]) for _ in spec.steps]
         return Plan(steps=steps, scheduler="a rota", reason="it is Monday")
 
 @attrs.frozen

@@ -226,11 +226,10 @@ def test_wrong_branches_are_refused(branches, message):
         Branch(branches)
 
 
-def test_sources_inside_branches_are_merged_but_cannot_be_resumed(tmp_path):
+def test_sources_inside_branches_are_merged_and_resumed(tmp_path):
     sources = [Branch({name: [stage(lambda _, name=name: (name + n for n in "01"))] for name in "ab"})]
     assert run(sources).outputs == ["a0", "a1", "b0", "b1"]
-    with pytest.raises(SpecError, match="put one reader before the Branch"):
-        run(sources, checkpoint_dir=tmp_path)
+    assert [run(sources, checkpoint_dir=tmp_path).sources_skipped for _ in range(2)] == [0, 4]
 
 
 @pytest.fixture

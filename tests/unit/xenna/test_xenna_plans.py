@@ -27,9 +27,8 @@ def test_each_setting_has_its_place():
     assert (plan.scheduler, plan.reason) == ("Xenna", "")
     assert native == {
         "stage_spec": {"num_workers": 4, "slots_per_actor": 2},
-        "required_resources": {"cpus": 1, "gpus": 0.25},
+        "options": {"num_cpus": 1, "num_gpus": 0.25, "runtime_env": {"env_vars": {"A": "b"}}},
         "start_on": {"a": 2, "b": 2},
-        "env_vars": {"A": "b"},
         "max_calls": 5,
         "child_process": True,
     }
@@ -39,47 +38,49 @@ def test_stages_without_a_count_go_to_the_autoscaler():
     _, (unsized, bounded) = plan_of({}, {"min_workers": 2, "initial_workers": 3, "max_workers": 4})
     assert unsized["autoscaler"] == {"min": 1, "initial": 12, "max": 16}
     assert bounded["autoscaler"] == {"min": 2, "initial": 3, "max": 4}
-    assert [native["stage_spec"]["num_workers"] for native in (unsized, bounded)] == [None, None]
+    assert [native["stage_spec"].get("num_workers") for native in (unsized, bounded)] == [None, None]
 
 
 @pytest.mark.parametrize(
-    ("settings", "reason"),
+    ("settings", "start_on"),
     [
-        ({"labels": {"z": "a"}}, "'s0' has labels"),
-        ({"resources": Resources(memory_gb=1, custom={"x": 1})}, "'s0' has custom resources and memory_gb"),
-        ({"placement": Placement(node="a")}, "'s0' has a placement"),
-        ({"placement": Placement(spread="even")}, "'s0' has a placement"),
+        ({"resources": Resources(memory_gb=4)}, {"a": 2, "b": 2}),
+        ({"resources": Resources(custom={"x": 4})}, {"a": 1, "b": 1}),
+        ({"placement": Placement(node="b"), "num_workers": 2}, {"b": 2}),
+        ({"placement": Placement(spread="even"), "num_workers": 4}, {"a": 2, "b": 2}),
     ],
 )
-def test_what_xenna_cannot_express_goes_to_the_actor_pool(settings, reason):
-    plan, (native,) = plan_of(settings)
-    assert (plan.scheduler, "actors" in native) == ("curator-exec", True)
-    assert f"Xenna cannot schedule this pipeline, because {reason}" in plan.reason
+def test_its_planner_is_told_what_it_cannot_know(settings, start_on):
+    plan, (native, other) = plan_of(settings, {"num_workers": 1})
+    assert (plan.scheduler, native["start_on"], native["pinned"], "pinned" in other) == (
+        "Xenna",
+        start_on,
+        True,
+        False,
+    )
 
 
 def test_too_few_cpus():
     laptop = [Node(id="a", cpus=2)]
     _, natives = plan_of({}, {}, {}, nodes=laptop)
-    assert sorted(native["required_resources"]["cpus"] for native in natives) == [0.5, 0.5, 1]
+    assert sorted(native["options"]["num_cpus"] for native in natives) == [0.5, 0.5, 1]
     assert sum(native.get("takes_turns", False) for native in natives) == 2
-    assert "no room" in plan_of({}, {}, {}, {}, nodes=laptop)[0].reason
+    assert "promise them room" in plan_of({}, {}, {}, {}, nodes=laptop)[0].reason
 
 
 def test_gpus_that_xenna_cannot_tell_apart():
     by_memory = {"resources": Resources(gpu_memory_gb=10), "num_workers": 1}
     unequal = [NODES[1], attrs.evolve(NODES[2], gpu_memory_gb=80)]
     assert "a different share of a GPU" in plan_of(by_memory, nodes=unequal)[0].reason
-    partly_held = [Node(id="a", cpus=4, gpus=2, in_use={"GPU": 1})]
-    assert "no room" in plan_of({"resources": Resources(gpus=1)}, nodes=partly_held)[0].reason
 
 
-def test_a_head_with_cpus_is_left_out_for_all_stages_or_for_none():
+def test_a_head_with_cpus_is_hidden_from_the_planner_or_else_the_stage_is_pinned():
     nodes, off_head = (
         [Node(id="head", head=True, cpus=4), NODES[1]],
         {"placement": Placement(exclude_head=True)},
     )
     assert plan_of(off_head, nodes=nodes)[1][0]["autoscaler"]["max"] == 8
-    assert "'s0' has a placement" in plan_of(off_head, {}, nodes=nodes)[0].reason
+    assert list(plan_of(off_head, {}, nodes=nodes)[1][0]["start_on"]) == ["a"]
 
 
 @pytest.mark.parametrize(

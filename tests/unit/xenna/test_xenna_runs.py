@@ -1,5 +1,6 @@
 """Runs under Xenna's own scheduler. There is a test for each private part that the adapter uses."""
 
+import contextlib
 import itertools
 import os
 
@@ -7,7 +8,7 @@ import attrs
 import pytest
 
 from curator_exec import Pipeline, Resources, stage
-from curator_exec.testing._probes import Log, Probe, after
+from curator_exec.testing._probes import Log, Probe, after, wait_until
 from curator_exec_backends.xenna import XennaBackend
 
 pytestmark = pytest.mark.usefixtures("xenna", "cluster")
@@ -71,13 +72,14 @@ def test_the_run_follows_an_edited_plan(log, cluster):
     class Edited(XennaBackend):
         def translate(self, spec, cluster):
             plan = super().translate(spec, cluster)
-            native = plan.steps[0].native | {
-                "stage_spec": {"num_workers": 2, "slots_per_actor": 1},
-                "required_resources": {"cpus": 2, "gpus": 1},
-                "env_vars": {"FLAVOUR": "mint"},
-                "max_calls": 2,
+            (step,) = plan.steps
+            edits = {
+                "stage_spec": attrs.evolve(step.stage_spec, num_workers=2, slots_per_actor=1),
+                "options": attrs.evolve(
+                    step.options, num_cpus=2, num_gpus=1, runtime_env={"env_vars": {"FLAVOUR": "mint"}}
+                ),
             }
-            return attrs.evolve(plan, steps=[attrs.evolve(plan.steps[0], native=native)])
+            return attrs.evolve(plan, steps=[attrs.evolve(step, max_calls=2, **edits)])
 
     result = run([Probe(log, action=lambda n: after(0.1, n)).with_(num_workers=1)], range(6), Edited())
     assert result.outputs == list(range(6))
@@ -87,6 +89,19 @@ def test_the_run_follows_an_edited_plan(log, cluster):
         ("1", "mint"),
     }
     assert max(log.count("call", "pid").values()) == 2
+
+
+def test_its_workers_reserve_in_ray_and_take_the_gpu_that_another_job_has_left(log, cluster):
+    import ray
+
+    needs = Resources(cpus=1, gpus=1, memory_gb=1, custom={"neuron_cores": 1})
+    pipeline = Pipeline("p", [Probe(log).with_(num_workers=1, resources=needs)])
+    first = pipeline.stream(itertools.count(), backend="xenna")
+    with contextlib.closing(first):
+        next(first)
+        wait_until(lambda: ray.available_resources().get("neuron_cores") == 3)
+        assert run(pipeline.stages, [0]).outputs == [0]
+    assert sorted(log.count("setup", "CUDA_VISIBLE_DEVICES")) == ["0", "1"]
 
 
 def test_workers_tear_down_when_xennas_loop_fails(log, monkeypatch):

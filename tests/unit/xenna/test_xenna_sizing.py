@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from curator_exec.backend import Node, WorkerCount
+from curator_exec.backend import Node
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("xenna")]
 
@@ -21,7 +21,7 @@ class Pools:
         for cpus, least, initial, most, *more in stages:
             options = dict(*more)
             needs = needs_of(cpus, options.pop("gpus", 0))
-            sizings.append(StageSizing(needs=needs, workers=WorkerCount(least, initial, most), **options))
+            sizings.append(StageSizing(needs=needs, minimum=least, initial=initial, maximum=most, **options))
         self.sizer = Sizer(sizings, nodes)
         self.layout = self.sizer.start()
 
@@ -36,6 +36,12 @@ class Pools:
 
 def machine(cpus, **more):
     return [Node(id="a", cpus=cpus, **more)]
+
+
+def test_a_pinned_stage_grows_only_where_it_has_places():
+    nodes = [Node(id=name, cpus=8) for name in "ab"]
+    pools = Pools(nodes, (1, 1, 1, 6, {"start_on": {"a": 1, "b": 2}, "is_pinned": True}))
+    assert (pools.after([1]), pools.nodes_of(0)) == ([3], {"a": 1, "b": 2})
 
 
 def test_the_slow_stage_gets_the_workers():

@@ -1,23 +1,26 @@
-"""The driver's books on the workers of one execution."""
+"""What the driver knows of the workers of one execution."""
 
 from __future__ import annotations
 
+import math
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
 
-from curator_exec.backend import Bundle, Node, WorkerEvent
+from curator_exec.backend import Bundle, Node, PhaseRun, WorkerEvent
 from curator_exec_backends._ray.execution import Launch
 from curator_exec_backends._ray.hub import Registration
+from curator_exec_backends._ray.translate import ActorOptions
 
 _STRAGGLER_S = 5  # How long work waits for the rest of an unsized pool that has some workers.
 _STALL_S = 120
+_BUSY = 0.6  # From this share of its workers' time on, a step would gain from more of them.
 
 
-class Roster:
+class WorkerRegistry:
     """Who is up, who is missing, and how busy each step is. Steps are known by their index in the pipeline."""
 
     def __init__(self, launch: Launch, least_workers: Sequence[int]) -> None:
@@ -27,8 +30,8 @@ class Roster:
         self.live: dict[str, Registration] = {}
         self.actors: list[Any] = []
         self.nodes: set[str] = set()
-        self._options = {
-            s.index: p.native.get("options", {}) for s, p in zip(launch.steps, launch.plans, strict=True)
+        self._reserved = {
+            s.index: _amounts(p.options) for s, p in zip(launch.steps, launch.plans, strict=True)
         }
         self._least = {step.index: count for step, count in zip(launch.steps, least_workers, strict=True)}
         self._needed = {
@@ -39,30 +42,57 @@ class Roster:
         self.busy_s = dict.fromkeys(self._least, 0.0)
         self.longest_s = 0.0
         """The most that one step has spent on one bundle."""
+        self._per_row = {s.index for s in launch.steps if s.settings.per_row and s.settings.concurrent}
+        self.bundles_at_once = {
+            s.index: 2
+            if s.index in self._per_row
+            else PhaseRun.CONCURRENT_BUNDLES
+            if s.settings.concurrent
+            else 1
+            for s in launch.steps
+        }
+        """How many bundles keep one worker busy. Where calls are on rows, that depends on the tasks."""
 
     def joined(self, worker: Registration) -> None:
         """A worker has its process and its resources."""
-        self.live[worker.worker_id], self._changed = worker, time.monotonic()
+        self.live[worker.context.worker_id], self._changed = worker, time.monotonic()
         if worker.actor is not None:
             self.actors.append(worker.actor)
-        self.nodes.add(worker.node_id)
-        self._owed -= Counter([worker.step])
+        self.nodes.add(worker.context.node_id)
+        self._owed -= Counter([worker.context.step])
 
     def changed(self, event: WorkerEvent) -> None:
         """Follow a worker's life."""
-        self._changed = time.monotonic()
-        if event.kind in ("ready", "failed"):
+        if event.kind != "logged":
+            self.touch()
+        if event.kind in ("ready", "failed", "crashed"):
             self._set_up[event.step] += 1
         elif event.kind in ("ended", "died"):
             self.live.pop(event.worker_id, None)
-            self._owed[event.step] += event.kind == "died"
+            # Its replacement may have joined before the death was known.
+            self._owed[event.step] += (
+                event.kind == "died" and self.counts()[event.step] < self._needed[event.step]
+            )
 
     def measure(self, bundle: Bundle) -> None:
         """Take in the times on a bundle's account."""
-        for event in bundle.account.events:
-            if event.step in self.busy_s:
-                self.busy_s[event.step] += event.seconds
-                self.longest_s = max(self.longest_s, event.seconds)
+        for step in self.busy_s:
+            if events := [event for event in bundle.account.events if event.step == step]:
+                seconds, tasks = sum(event.seconds for event in events), sum(event.tasks for event in events)
+                self.busy_s[step] += seconds
+                self.longest_s = max(self.longest_s, seconds)
+                if step in self._per_row and tasks:
+                    wanted = math.ceil(max(event.credit for event in events) / tasks) + 1
+                    self.bundles_at_once[step] = min(max(2, wanted), PhaseRun.CONCURRENT_BUNDLES)
+
+    def counts(self) -> Counter[int]:
+        """How many workers each step has."""
+        return Counter(worker.context.step for worker in self.live.values())
+
+    def saturated(self) -> list[int]:
+        """The steps whose workers have been busy for most of the time."""
+        counts, worked_s = self.counts(), time.monotonic() - self.opened_at
+        return [step for step, seconds in self.busy_s.items() if seconds >= _BUSY * worked_s * counts[step]]
 
     def is_open(self) -> bool:
         """Whether work may flow. It waits for whole pools, so that their first workers do not take it all."""
@@ -100,7 +130,7 @@ class Roster:
         """`nodes` as they would be once these workers had ended."""
         ours: dict[str, Counter[str]] = {node.key: Counter() for node in nodes}
         for worker in self.live.values():
-            ours.get(worker.node_id, Counter()).update(_amounts(self._options[worker.step]))
+            ours.get(worker.context.node_id, Counter()).update(self._reserved[worker.context.step])
         return [
             attrs.evolve(
                 n, in_use={k: left for k, used in n.in_use.items() if (left := used - ours[n.key][k]) > 0.01}
@@ -109,10 +139,6 @@ class Roster:
         ]
 
 
-def _amounts(options: Mapping[str, Any]) -> dict[str, float]:
-    return {
-        "CPU": options.get("num_cpus", 0),
-        "GPU": options.get("num_gpus", 0),
-        "memory": options.get("memory", 0) / 2**30,
-        **options.get("resources", {}),
-    }
+def _amounts(options: ActorOptions) -> dict[str, float]:
+    held = options.as_resources()
+    return {"CPU": held.cpus, "GPU": held.gpus, "memory": held.memory_gb, **held.custom}
