@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 
 
 def request_for(spec: PipelineSpec) -> bytes | None:
-    """The message for the server. Libraries size their thread pools on import, so every step must want one thread."""
+    """The message for the server. Libraries read the environment on import, so no step may want its own."""
     stages = [stage.stage for step in spec.steps for stage in step.stages]
     modules = sorted({name for stage in stages for name in getattr(stage, "_preload", ())})
-    if not modules or any(step.settings.resources.cpus >= 2 for step in spec.steps):
+    if not modules or any(step.settings.resources.cpus >= 2 or step.settings.env for step in spec.steps):
         return None
     return pickle.dumps((thread_variables(1), modules))
 

@@ -156,15 +156,17 @@ def test_a_killed_driver_leaves_no_process_and_no_payload(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("cpus", "preloaded"), [(1, True), (2, False)])
-def test_modules_are_preloaded_for_workers_of_one_thread_and_numpy_is_reseeded(cpus, preloaded):
+@pytest.mark.parametrize(
+    ("cpus", "env", "preloaded"), [(1, {}, True), (2, {}, False), (1, {"A": "b"}, False)]
+)
+def test_modules_are_preloaded_for_workers_of_one_thread_and_numpy_is_reseeded(cpus, env, preloaded):
     class Draws(ProcessingStage):
         _preload = ("numpy.random", "no_such_module")
 
         def process(self, task):
             return "numpy.random" in sys.modules, importlib.import_module("numpy.random").random()
 
-    pipeline = Pipeline("p", [Draws().with_(max_calls=1, resources=Resources(cpus=cpus))])
+    pipeline = Pipeline("p", [Draws().with_(max_calls=1, env=env, resources=Resources(cpus=cpus))])
     outputs = pipeline.run(range(2), backend=MultiprocessBackend(num_cpus=2)).outputs
     assert [loaded for loaded, _ in outputs] == [preloaded] * 2
     assert outputs[0] != outputs[1]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from curator_exec import Pipeline, stage
+from curator_exec import Pipeline, StageError, stage
 from curator_exec_stages import (
     DocumentBatch,
     EmailRedactor,
@@ -193,3 +193,29 @@ def editing(finish):
 )
 def test_a_loop_may_edit_the_rows_that_it_passes_on(finish):
     assert editing(finish).column("meta.n")[-2:] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "finish",
+    [
+        lambda batch, rows: batch,
+        lambda batch, rows: batch.filter(row["meta"] for row in rows),
+        lambda batch, rows: batch.with_column("other", range(20)).drop("absent"),
+        lambda batch, rows: (part for part in [batch.take([0]), batch.take(range(1, 20))]),
+    ],
+)
+def test_an_edit_that_the_returned_batch_lacks_is_an_error(finish):
+    with pytest.raises(StageError, match="a loop changed the field 'meta'"):
+        editing(finish)
+
+
+@pytest.mark.parametrize("backend", ["local", "multiprocess"])
+def test_a_lost_edit_is_found_between_fused_stages_and_is_not_skipped(backend):
+    @stage(on_error="skip", retries=1)
+    def hide(batch):
+        for row in batch:
+            row["text"] = "hidden"
+        return batch
+
+    with pytest.raises(StageError, match=r"'hide'.*a loop changed the field 'text'"):
+        Pipeline("p", [hide, stage(len)]).run([DocumentBatch([{"text": "a"}])], backend=backend)

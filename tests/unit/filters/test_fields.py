@@ -157,6 +157,14 @@ def test_a_value_that_a_row_has_is_overwritten_only_on_request(make, field, new)
     assert [json.loads(line)[field] for line in written().splitlines()] == [new, new]
 
 
+@pytest.mark.parametrize("row", [{"body": "a"}, {"text": "a", "score": 1}])
+def test_a_fault_of_the_fields_is_not_skipped(row):
+    put("a", row)
+    put("b", {"text": "b"})
+    with pytest.raises(StageError, match=r"a\.jsonl.*the field"):
+        run(stages.FunctionScorer(len).with_(on_error="skip"))
+
+
 def test_a_stage_that_gets_no_rows_misses_no_field():
     put("a", {"text": ""})
     assert run(FunctionFilter(bool), EmailRedactor(text_field="body")).outputs == []
