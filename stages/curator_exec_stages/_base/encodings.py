@@ -6,6 +6,7 @@ from curator_exec.toolkit import checks
 
 # The encodings that a file's first bytes prove. Bytes cannot tell one 8-bit encoding from another.
 _PROVABLE = ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+MARK_BYTES = 4  # The longest byte-order mark.
 
 
 def encoding_of(start: bytes, otherwise: str) -> str:

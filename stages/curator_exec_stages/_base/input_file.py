@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import gzip
+import io
 from collections.abc import Iterator
 from typing import IO
 
 import attrs
 
 from curator_exec import storage
+from curator_exec_stages._base.compression import GZIP_MAGIC
 from curator_exec_stages._base.storage import Options
 
 _LFS_POINTER, _LFS_POINTER_BYTES = b"version https://git-lfs.", 1024
@@ -72,4 +75,10 @@ def open_input(file: InputFile, options: Options, *, read_ahead: int | None = No
                     f"{file.shown} is a Git LFS pointer, not the data: fetch that with `git lfs pull`"
                 )
             opened.seek(0)
-        yield opened
+        if file.entry.is_encoded and file.path.lower().endswith(".gz"):
+            # The store has unpacked it on the way, but readers go by its name.
+            content = opened.read()
+            packed = content if content.startswith(GZIP_MAGIC) else gzip.compress(content, 0, mtime=0)
+            yield io.BufferedReader(io.BytesIO(packed))
+        else:
+            yield opened

@@ -17,7 +17,7 @@ from urllib.parse import unquote, urlsplit
 from curator_exec import PathUse, SpecError, WorkerInfo, count, storage
 from curator_exec.toolkit import checks
 from curator_exec_stages._base.compression import decompressed
-from curator_exec_stages._base.encodings import encoding_of
+from curator_exec_stages._base.encodings import MARK_BYTES, encoding_of
 from curator_exec_stages._base.fields import FIELD
 from curator_exec_stages._base.filtering import DocumentFilter, Verdict
 from curator_exec_stages._base.storage import Options
@@ -28,7 +28,7 @@ _SCHEME = re.compile(r"(?:https?|ftp):/*|(?:[a-z][a-z0-9+.-]*:)?//", re.IGNORECA
 _ENTRY = re.compile(
     r"\s*(?:(?:0\.0\.0\.0|127\.0\.0\.1|::1?)\s+(?=[^\s#]))?\*?\.?([^\s#]*)\s*(?:#.*)?", re.DOTALL
 )
-_BUCKETS = 1 << 18
+_BUCKETS = 1 << 16
 
 
 @dataclasses.dataclass(eq=False)
@@ -37,7 +37,7 @@ class UrlFilter(DocumentFilter):
 
     So "example.com" drops `https://www.example.com/a`, but not `https://notexample.com`. Letter case, ports and a final
     dot do not matter, an international name equals its punycode, and a URL may lack its scheme. A row whose URL has no
-    host is kept, and counted as `no_host`. Each worker holds the list, in about as much memory as its text takes.
+    host is kept, and counted as `no_host`. Each worker holds the list, in about 40 MB for each million domains.
 
     Attributes:
         domains: A list of domains, or the path or URL of a file, plain or compressed, with one on each line. Every
@@ -109,7 +109,7 @@ class UrlFilter(DocumentFilter):
             return _Domains(filter(None, map(_domain, self.domains)))  # type: ignore[arg-type]
         path = str(self._file)
         with self._file.open() as file, decompressed(file, path) as stream:
-            encoding = encoding_of(stream.peek(4)[:4], "utf-8")  # type: ignore[attr-defined]
+            encoding = encoding_of(stream.peek(MARK_BYTES)[:MARK_BYTES], "utf-8")  # type: ignore[attr-defined]
             listed = _Domains(_domains_in(io.TextIOWrapper(stream, encoding, "replace"), path))
         if not listed:
             raise ValueError(f"{path} lists no domain")
@@ -117,7 +117,7 @@ class UrlFilter(DocumentFilter):
 
 
 class _Domains:
-    """A set of names. They lie end to end in buckets, in a fifth of the memory that a `set` would take."""
+    """A set of names. They lie end to end in buckets, in a third of the memory that a `set` would take."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self._buckets: dict[int, bytearray] = collections.defaultdict(bytearray)

@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 from curator_exec import count
 from curator_exec.toolkit import checks
 from curator_exec_stages._base.compression import decompressed, with_compressed
-from curator_exec_stages._base.encodings import ENCODING, encoding_of, wrong_encoding
+from curator_exec_stages._base.encodings import ENCODING, MARK_BYTES, encoding_of, wrong_encoding
 from curator_exec_stages._base.input_file import InputFile
 from curator_exec_stages._base.listing import Listing, Paths, list_files
 from curator_exec_stages._base.media_reading import MAX_FILE_BYTES, MediaReader
@@ -137,7 +137,7 @@ class TextReader(_WholeFileReader):
     Args:
         path: A file, a folder, a glob or a URL, or a list of them. A `key=value` subfolder adds a field.
         extensions: The endings of the files to take from a folder. By default .txt, .text, .md, .markdown and .rst.
-        encoding: The encoding of the files that are not UTF-16 or UTF-32 and have no byte-order mark.
+        encoding: The encoding of the files that have no byte-order mark.
         max_file_bytes: A file that is larger, once unpacked, is refused.
         batch_bytes: About how much data makes one batch. A larger file is a batch of its own.
         files_per_task: How many small files may share a batch. By default they do only when there are many.
@@ -171,14 +171,16 @@ class TextReader(_WholeFileReader):
     def _value(self, content: bytes, path: str) -> str:
         start = content[:_START_BYTES]
         refuse_binary(start, path)
-        encoding = encoding_of(start, self.encoding)
+        encoding = encoding_of(
+            start[:MARK_BYTES], self.encoding
+        )  # Without a mark, any bytes can pass for UTF-16.
         try:
             text = io.TextIOWrapper(io.BytesIO(content), encoding).read()
         except UnicodeDecodeError as error:
             line = content.count(b"\n", 0, error.start) + 1
             raise ValueError(f"{path}, line {line}: {wrong_encoding(encoding)}") from None
         if "\0" in text[:_START_BYTES]:
-            raise ValueError(f"{path} holds NUL characters, so it is not text: FileReader gives its bytes")
+            raise ValueError(f"{path} holds NUL characters, so it is not text, or needs encoding='utf-16-le'")
         return text
 
 
@@ -241,4 +243,4 @@ def _page_text(page: Any) -> str:
     with contextlib.closing(page):
         text: str = page.get_textpage().get_text_bounded()
     # PDFium joins a word that a hyphen splits across lines, and leaves this character in its place.
-    return text.replace("\r\n", "\n").replace("\x02", "").strip()
+    return re.sub(r"\r\n?", "\n", text).replace("\x02", "").strip()

@@ -1,9 +1,11 @@
 import gzip
 import os
+import uuid
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 from curator_exec import SpecError, StageError
 from curator_exec_stages import FileReader, ParquetWriter, PdfReader, TextReader, WordCountFilter
@@ -139,3 +141,14 @@ def test_a_pdf_gives_the_text_of_its_pages(run, put):
 def test_bad_arguments_are_refused(options):
     with pytest.raises(SpecError, match=f"TextReader: {next(iter(options))}="):
         TextReader("in", **options)
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.txt.gz"])
+def test_an_object_that_the_store_unpacks_on_the_way(read, monkeypatch, name):
+    """As Google Cloud Storage does, if the object's content encoding is gzip."""
+    info, cat_file = MemoryFileSystem.info, MemoryFileSystem.cat_file
+    url = f"memory://{uuid.uuid4().hex}/{name}"
+    MemoryFileSystem().pipe(url, gzip.compress(TEXT.encode() * 100))
+    monkeypatch.setattr(MemoryFileSystem, "info", lambda *a, **k: info(*a, **k) | {"contentEncoding": "gzip"})
+    monkeypatch.setattr(MemoryFileSystem, "cat_file", lambda *a, **k: gzip.decompress(cat_file(*a, **k)))
+    assert [row["text"] for row in read(TextReader(url))] == [TEXT * 100]
