@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -97,12 +98,25 @@ def list_files(
         limit: Stop once about this many files are found.
     """
     search = _Search(options, tuple(extensions), tuple(otherwise), magic, limit, tuple(may_repeat))
-    for path in paths:
-        try:
-            search.add(storage.locate(path, options))
-        except OSError as error:
-            raise SpecError(f"{shown(path)} cannot be listed: {error}") from error
+    places = [storage.locate(path, options) for path in paths]
+    # A range of shards is thousands of paths, so the requests for them overlap.
+    for place, start in zip(places, places[0].map(_expanded, places), strict=True):
+        with _naming(place):
+            search.add(place, *start)
     return search.listing(tuple(paths), with_fields)
+
+
+@contextlib.contextmanager
+def _naming(place: Location) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SpecError(f"{place} cannot be listed: {error}") from error
+
+
+def _expanded(place: Location) -> tuple[str, Iterator[Found]]:
+    with _naming(place):
+        return expand(place)
 
 
 @attrs.define
@@ -122,8 +136,7 @@ class _Search:
     _live: dict[str, tables.LiveFile] = attrs.field(factory=dict)
     _is_partial: bool = False
 
-    def add(self, place: Location) -> None:
-        base, walk = expand(place)
+    def add(self, place: Location, base: str, walk: Iterator[Found]) -> None:
         found = sorted({file.path: file for file in self._up_to_limit(walk)}.values())
         is_whole = base == place.path and not self._is_partial
         # A file that is named outright is read as it is, whatever lies around it.
@@ -131,7 +144,7 @@ class _Search:
         folders = {} if is_file else folders_around(place, base, found, is_whole=is_whole)
         outputs = _outputs_among(place, folders)
         if any(record.completed_swap for record in outputs.values()):
-            return self.add(place)
+            return self.add(place, *expand(place))
         found = [file for file in found if "/.curator-exec" not in file.path[len(base) :]]
         for folder, names in folders.items():
             if tables.DELTA_LOG in names:

@@ -190,6 +190,7 @@ class PdfReader(_WholeFileReader):
     The text is what PDFium finds, with an empty line between pages. Scanned pages have none, and are counted in the
     metric `pages_without_text`. A file that is damaged, cut short, locked by a password or too large is one of the
     run's `failures`, and the other files go on. To stop at the first, use `.with_({"PdfReader": {"on_error": "raise"}})`.
+    Only a file that crashes PDFium takes the others of its task along, which `files_per_task=1` prevents.
 
     Args:
         path: A file, a folder, a glob or a URL, or a list of them. A `key=value` subfolder adds a field.

@@ -82,8 +82,8 @@ class ImageDuplicatesFinder(GlobalStage):
         images = batch.images
         if self.max_distance is None:
             images = tuple(image._replace(perceptual=None, colours=b"") for image in images)
-        keys = store_fingerprints(store, images)
-        return Part(rows="", size=len(images), weight=sum(map(size_of, keys)), keys=keys)
+        keys = store_fingerprints(store, images)  # One file at most. It also stands for the rows.
+        return Part(rows="".join(keys), size=len(images), weight=sum(map(size_of, keys)), keys=keys)
 
     def _program(self, parts: Sequence[Part]) -> Program[list[Any]]:
         from curator_exec_stages._images.matching import find_copies

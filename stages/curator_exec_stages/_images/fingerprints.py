@@ -81,7 +81,7 @@ class HashImages(ProcessingStage[DocumentBatch, Hashes | Unreadable]):
 
     def _fingerprint(self, sample: ImageSample, batch: str) -> Fingerprint:
         content = sample.image_bytes(self.image_field)
-        with decoding(content, sample.origin) as image:
+        with decoding(content, sample.origin or sample.id) as image:
             pixels = image.width * image.height
             # The hash sees one frame, and animations that start alike may go on differently.
             animated = getattr(image, "is_animated", False) and image.format != "MPO"

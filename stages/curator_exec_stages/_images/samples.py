@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
 from curator_exec_stages._base.fields import field_names, missing_field
-from curator_exec_stages._documents.batch import DocumentBatch, from_store, join, renamed, source_of
+from curator_exec_stages._documents.batch import (
+    DocumentBatch,
+    from_store,
+    join,
+    renamed,
+    rows_by_origin,
+    source_of,
+)
 from curator_exec_stages._documents.origin import InMemory, Origin
 from curator_exec_stages._formats.sample_files import (
     KEY,
@@ -29,6 +37,7 @@ if TYPE_CHECKING:
 ID = "__id__"
 _ID_FIELDS = (ID, KEY, "id", "path")
 _IN_TAR = ", sample "  # In a sample's origin, what stands between a tar and a key.
+_IN_FILE = re.compile(r"(.+?), (sample|row|line|item|record) .+", re.DOTALL)
 
 
 @attrs.frozen
@@ -83,11 +92,16 @@ class ImageBatch(DocumentBatch):
         return tuple(self)
 
     def __iter__(self) -> Iterator[ImageSample]:  # type: ignore[override]
+        in_memory = {
+            row for origin, rows in rows_by_origin(self) if isinstance(origin, InMemory) for row in rows
+        }
         for row, (sample, name) in enumerate(zip(samples_in(self), ids_of(self), strict=True)):
             files = {file.field: file.content for file in files_of(sample)}
             key = sample.row.get(KEY)
             key = as_key(name) if key is None else key
-            yield ImageSample(name, files, key=key, origin=place_of(self, row, key))
+            yield ImageSample(
+                name, files, key=key, origin="" if row in in_memory else place_of(self, row, key)
+            )
 
     def _picked(self, chosen: list[int]) -> ImageBatch:
         return ImageBatch(super()._picked(chosen))
@@ -159,7 +173,6 @@ def _file(item: tuple[str, bytes]) -> SampleFile:
 
 
 def _origin(sample: ImageSample) -> Origin:
-    path, in_tar, _ = sample.origin.partition(_IN_TAR)
-    if not path or path == "the batch":
-        return InMemory("the batch", "sample")
-    return Origin(path, "sample" if in_tar else "row")
+    if found := _IN_FILE.fullmatch(sample.origin):
+        return Origin(found[1], found[2])
+    return Origin(sample.origin, "row") if sample.origin else InMemory("the batch", "sample")

@@ -112,5 +112,6 @@ def test_a_finished_checkpoint_writes_a_list_that_was_removed(tmp_path, pack, pi
             backend="local", checkpoint_dir=tmp_path / "checkpoint"
         )
         assert result.stages["hash_images"].tasks_in == hashed
+        assert result.stages["ImageDuplicatesFinder.index"].rows_out == 2 * hashed
         assert pq.read_table(result.outputs[0])["id"].to_pylist() == ["b"]
         (tmp_path / "ids/duplicates.parquet").unlink()
