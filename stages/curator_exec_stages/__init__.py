@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from curator_exec_stages._dedup.decontaminate import Decontaminate as Decontaminate
     from curator_exec_stages._dedup.dedup import ExactDedup as ExactDedup
     from curator_exec_stages._dedup.dedup import FuzzyDedup as FuzzyDedup
+    from curator_exec_stages._dedup.semantic import SemanticDedup as SemanticDedup
+    from curator_exec_stages._dedup.trimming import LineDedup as LineDedup
+    from curator_exec_stages._dedup.trimming import SubstringDedup as SubstringDedup
     from curator_exec_stages._documents.batch import DocumentBatch as DocumentBatch
     from curator_exec_stages._download.arxiv import ArxivSource as ArxivSource
     from curator_exec_stages._download.common_crawl import CommonCrawlSource as CommonCrawlSource
@@ -120,6 +123,7 @@ _MODULES = {
     "JsonlWriter": "_formats.jsonl_writer",
     "LanguageFilter": "_filters.language",
     "LimitPerKey": "_sampling.limit",
+    "LineDedup": "_dedup.trimming",
     "MapRows": "_inference.map_rows",
     "Mix": "_sampling.mix",
     "Pack": "_tokens.pack",
@@ -132,9 +136,11 @@ _MODULES = {
     "Reshard": "_sampling.reshard",
     "RttmWriter": "_audio.writer",
     "ScoreFilter": "_sampling.score_filter",
+    "SemanticDedup": "_dedup.semantic",
     "Shuffle": "_sampling.shuffle",
     "SpeakerTurn": "_audio.recording",
     "Split": "_sampling.split",
+    "SubstringDedup": "_dedup.trimming",
     "TextClassifierStage": "_inference.classifier",
     "TableReader": "_formats.table",
     "TextEmbeddingStage": "_inference.embedding",

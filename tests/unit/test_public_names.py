@@ -38,10 +38,11 @@ NAMES = {
         FineWebFilter FunctionFilter FunctionModifier FunctionScorer FuzzyDedup GopherQualityFilter
         GopherRepetitionFilter GroupBy HuggingFaceWriter ImageBatch ImageDuplicatesFinder
         ImageDuplicatesRemovalStage ImageEmbeddingStage ImageReader ImageSample Join JsonlReader JsonlWriter
-        LanguageFilter LimitPerKey MapRows Mix Pack ParquetReader ParquetWriter PdfReader PhoneRedactor
-        Recording Reshard RttmWriter ScoreFilter Shuffle SpeakerTurn Split TableReader TextClassifierStage
-        TextEmbeddingStage TextReader TokenWriter Tokenize UnicodeRepair UrlFilter UrlListReader UrlListSource
-        WarcReader WebDatasetReader WebDatasetWriter WikipediaSource WordCountFilter
+        LanguageFilter LimitPerKey LineDedup MapRows Mix Pack ParquetReader ParquetWriter PdfReader
+        PhoneRedactor Recording Reshard RttmWriter ScoreFilter SemanticDedup Shuffle SpeakerTurn Split
+        SubstringDedup TableReader TextClassifierStage TextEmbeddingStage TextReader TokenWriter Tokenize
+        UnicodeRepair UrlFilter UrlListReader UrlListSource WarcReader WebDatasetReader WebDatasetWriter
+        WikipediaSource WordCountFilter
     """,
     "curator_exec_backends.multiprocess": """
         MultiprocessBackend

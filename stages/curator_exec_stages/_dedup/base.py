@@ -1,7 +1,8 @@
-"""What `ExactDedup` and `FuzzyDedup` share: their arguments, and the work that their steps ask of them."""
+"""What the stages that drop duplicate rows share: their arguments, and the work that their steps ask of them."""
 
 from __future__ import annotations
 
+import abc
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -14,13 +15,17 @@ from curator_exec_stages._base.exchange.parts import Part, require_fields
 from curator_exec_stages._base.exchange.rounds import Program, joined_if_small
 from curator_exec_stages._base.exchange.stage import absolute_if_path
 from curator_exec_stages._base.exchange.store import Store
-from curator_exec_stages._base.keys import FIELDS, field_list
 from curator_exec_stages._documents.batch import DocumentBatch
 from curator_exec_stages._formats.reference import REFERENCE, Reference
 from curator_exec_stages._formats.reference_steps import StageWithReference
 
 if TYPE_CHECKING:
     from curator_exec_stages._dedup.index import Matching
+    from curator_exec_stages._dedup.matching import Search
+
+THRESHOLD = checks.Rule(
+    lambda v: checks.is_number(v) and 0 < v <= 1, "a number above 0 and up to 1, such as 0.8"
+)
 
 
 @attrs.define(kw_only=True, slots=False)
@@ -31,10 +36,10 @@ class Dedup(StageWithReference):
     _kind = "dedup"
     _reason: ClassVar[str]
 
-    text_field: str | Sequence[str] = "text"
     id_field: str = "id"
     reference: Any = None
     removed_path: str | os.PathLike[str] | None = attrs.field(default=None, converter=absolute_if_path)
+    _keeps_dropped: bool = attrs.field(default=False, init=False, repr=False, eq=False)
 
     def __attrs_post_init__(self) -> None:
         super().__attrs_post_init__()
@@ -50,53 +55,48 @@ class Dedup(StageWithReference):
     def _problems(self) -> Iterator[str]:
         yield from checks.attribute_problems(
             self,
-            text_field=FIELDS,
             id_field=checks.TEXT,
             reference=checks.optional(REFERENCE),
             removed_path=checks.optional(checks.Rule(checks.TEXT.test, "a path or a URL")),
         )
         yield from super()._problems()
 
-    def _similarity(self) -> tuple[float, int | None]:
-        """The threshold, and the words in an n-gram if texts are compared by those."""
-        return 1.0, None
-
-    def _fields(self) -> Sequence[str]:
-        return field_list(self.text_field)
-
     def _params(self) -> Mapping[str, Any]:
-        threshold, ngram = self._similarity()
         return {
-            "threshold": threshold,
-            "ngram": ngram,
-            "text_field": self.text_field,
             "id_field": self.id_field,
             "reference": self._reference and self._reference.params(),
             "removed_path": self.removed_path is not None,
         }
 
-    def _matching(self) -> Matching:
-        from curator_exec_stages._dedup.index import Matching
+    @property
+    def _label_field(self) -> str | None:
+        """`id_field`, if anything will name the row that a duplicate matched."""
+        return self.id_field if self.removed_path or self._keeps_dropped or self._preview else None
 
-        threshold, ngram = self._similarity()
-        id_field = self.id_field if self.removed_path or self._preview else None
-        return Matching(fields=tuple(self._fields()), threshold=threshold, ngram=ngram, id_field=id_field)
+    @property
+    def _known_reason(self) -> str:
+        """Why a row goes that matches one which is not of this run's input."""
+        return "in_reference"
+
+    @abc.abstractmethod
+    def _matching(self) -> Matching:
+        """What the workers need to know."""
+
+    def _search(self) -> Search:
+        from curator_exec_stages._dedup.matching import pairs_by_key
+
+        return pairs_by_key
 
     def _index(self, store: Store, batch: DocumentBatch) -> Part:
-        from curator_exec_stages._dedup.index import index_batch
-
-        return index_batch(store, batch, self._matching(), store.save("rows", batch))
+        return self._matching().index(store, batch, store.save("rows", batch))
 
     def _index_reference(self, store: Store, batch: DocumentBatch) -> Part:
-        from curator_exec_stages._dedup.index import index_batch
-
-        return index_batch(store, batch, self._matching(), "")
+        return self._matching().index(store, batch, "")
 
     def _program(self, parts: Sequence[Any]) -> Program[list[Any]]:
         """The `Matching` comes before the parts, so that a resumed program goes on as it began."""
         from curator_exec_stages._dedup import migration, reindexing
         from curator_exec_stages._dedup.index import Matching
-        from curator_exec_stages._dedup.matching import find_duplicates
 
         if isinstance(parts[0], Matching):
             matching, *parts = parts
@@ -105,7 +105,15 @@ class Dedup(StageWithReference):
             matching, is_indexed = self._matching(), migration.was_indexed(parts)
         if not is_indexed:
             parts = yield from reindexing.indexed_again(parts, matching, self._reference)
-        require_fields((part for part in parts if part.rows), matching.fields)
-        require_fields((part for part in parts if not part.rows), matching.fields)
+        self._require_fields(parts)
+        return (yield from self._match(parts, matching))
+
+    def _require_fields(self, parts: Sequence[Part]) -> None:
+        require_fields((part for part in parts if part.rows), self._fields())
+        require_fields((part for part in parts if not part.rows), self._fields())
+
+    def _match(self, parts: Sequence[Any], matching: Matching) -> Program[list[Any]]:
+        from curator_exec_stages._dedup.matching import find_duplicates
+
         size = sum(part.weight for part in parts)
-        return (yield from joined_if_small(size, len(parts), find_duplicates, parts, matching))
+        return joined_if_small(size, len(parts), find_duplicates, parts, matching, self._search())

@@ -1,4 +1,4 @@
-"""A batch to its work files."""
+"""How rows are matched, and a batch's work files."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from curator_exec_stages._base.storage import digest
 from curator_exec_stages._dedup import bands, minhash
 from curator_exec_stages._dedup.labels import labels_of
 from curator_exec_stages._dedup.ngrams import Hashes
+from curator_exec_stages._dedup.texts import texts_of
 from curator_exec_stages._documents.batch import DocumentBatch
 
 _ROWS_IN_A_RUN = 1 << 15  # Keys take more memory than short texts do.
@@ -40,7 +41,45 @@ class Matching:
     @property
     def signature(self) -> str:
         """Equal for the batches whose keys and labels can be used together."""
-        return digest(repr((_VERSION, *attrs.astuple(self))))
+        return digest(repr((_VERSION, type(self).__name__, *attrs.astuple(self))))
+
+    @property
+    def is_verified(self) -> bool:
+        """Whether the rows that the search pairs are only candidates, which `similarity` decides on."""
+        return self.ngram is not None
+
+    def similarity(self, first: Hashes, second: Hashes) -> float:
+        """Of two rows, from their shingles."""
+        return minhash.jaccard(first, second)
+
+    def index(self, store: Store, batch: DocumentBatch, rows: str) -> Indexed:
+        """Store what is needed to match the rows of `batch`. `rows` is the file that holds the batch, if any."""
+        shingles = ""
+        if self.ngram is None:
+            entries = hashed_entries(key_digests(batch, self.fields, blank=(None, "")))
+            keys, with_text = store_entries(store, entries), len(entries)
+        else:
+            texts = texts_of(batch, self.fields)
+            keys, shingles = _index_texts(store, texts, self.ngram, self.threshold)
+            with_text = sum(map(bool, texts))
+        if with_text < len(batch):
+            count("rows_without_text", len(batch) - with_text)
+        return self._part(store, batch, rows, keys, shingles)
+
+    def _part(
+        self, store: Store, batch: DocumentBatch, rows: str, keys: tuple[str, ...], shingles: str
+    ) -> Indexed:
+        labels = "" if self.id_field is None else store.save("labels", list(labels_of(batch, self.id_field)))
+        return Indexed(
+            rows=rows,
+            size=len(batch),
+            weight=sum(map(size_of, (*keys, shingles, labels))),
+            keys=keys,
+            findings=survey_fields(batch, self.fields),
+            shingles=shingles,
+            labels=labels,
+            signature=self.signature,
+        )
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -56,58 +95,16 @@ class Indexed(Part):
     signature: str = ""
 
 
-def index_batch(store: Store, batch: DocumentBatch, matching: Matching, rows: str) -> Indexed:
-    """Store what is needed to match the rows of `batch`. `rows` is the file that holds the batch, if any."""
-    shingles = ""
-    if matching.ngram is None:
-        entries = hashed_entries(key_digests(batch, matching.fields, blank=(None, "")))
-        keys, with_text = store_entries(store, entries), len(entries)
-    else:
-        texts = texts_of(batch, matching.fields)
-        keys, shingles = _index_texts(store, texts, matching.ngram, matching.threshold)
-        with_text = sum(map(bool, texts))
-    if with_text < len(batch):
-        count("rows_without_text", len(batch) - with_text)
-    labels = (
-        "" if matching.id_field is None else store.save("labels", list(labels_of(batch, matching.id_field)))
-    )
-    return Indexed(
-        rows=rows,
-        size=len(batch),
-        weight=sum(map(size_of, (*keys, shingles, labels))),
-        keys=keys,
-        findings=survey_fields(batch, matching.fields),
-        shingles=shingles,
-        labels=labels,
-        signature=matching.signature,
-    )
-
-
 class Shingles:
     """The shingles of one batch's rows."""
 
     def __init__(self, store: Store, name: str) -> None:
         ends, hashes = store.read(name)
-        self._ends = np.frombuffer(ends, "<i8")
-        self._hashes = np.frombuffer(hashes, "<u8")
+        self.ends = np.frombuffer(ends, "<i8")
+        self.hashes = np.frombuffer(hashes, "<u8")
 
     def __getitem__(self, row: int) -> Hashes:
-        return self._hashes[self._ends[row] : self._ends[row + 1]]
-
-
-def texts_of(batch: DocumentBatch, fields: Sequence[str]) -> list[str | None]:
-    """The text of each row, with several fields joined."""
-    columns = [batch.column(field) for field in fields]
-    for field, values in zip(fields, columns, strict=True):
-        for row, value in enumerate(values):
-            if not isinstance(value, str | None):
-                raise TypeError(
-                    f"{batch.locate(row)}: field {field!r} holds {type(value).__name__}, not text. "
-                    'Name the text inside it with a path, such as "messages[*].content"'
-                )
-    if len(columns) == 1:
-        return columns[0]
-    return ["\n".join(filter(None, values)) for values in zip(*columns, strict=True)]
+        return self.hashes[self.ends[row] : self.ends[row + 1]]
 
 
 def _index_texts(

@@ -1,14 +1,14 @@
 """The rounds that find each duplicate's match.
 
-1. Each range of keys pairs its rows.
-2. For fuzzy dedup, the pairs go to the earlier row's group, which adds that row's shingles.
+1. A search pairs rows. Usually each range of keys pairs its own.
+2. Unless they are known to be equal, the pairs go to the earlier row's group, which adds that row's shingles.
 3. They go on to the later row's group, which verifies them and writes its verdicts.
 """
 
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -19,24 +19,34 @@ from curator_exec_stages._base.exchange.removal import POSITION_BITS, Group, Pru
 from curator_exec_stages._base.exchange.rounds import Program
 from curator_exec_stages._base.exchange.runs import Run, Share, Table, flat, read_share, write_run
 from curator_exec_stages._base.exchange.store import Store
-from curator_exec_stages._dedup import buckets, chains, minhash
+from curator_exec_stages._dedup import buckets, chains
 from curator_exec_stages._dedup.chains import MATCH
 from curator_exec_stages._dedup.index import Indexed, Matching, Shingles
 from curator_exec_stages._dedup.ngrams import Hashes
+
+# From the groups and the first row after the reference set, to the runs with pairs.
+Search = Callable[[Sequence[Group[Any]], Matching, int], Program[list[Run]]]
 
 _NO_MATCH = np.iinfo(np.int64).max
 _PAIRS_IN_A_RECORD = 1 << 16
 
 
-def find_duplicates(parts: Sequence[Indexed], matching: Matching) -> Program[list[Pruning]]:
+def pairs_by_key(groups: Sequence[Group[Indexed]], matching: Matching, first_row: int) -> Program[list[Run]]:
+    """The search of exact and fuzzy dedup."""
+    return removal.for_each_key_range(groups, _pair, matching, groups[0].bits, first_row)
+
+
+def find_duplicates(
+    parts: Sequence[Indexed], matching: Matching, search: Search = pairs_by_key
+) -> Program[list[Pruning]]:
     """The program of a dedup stage. The parts of the reference set come first."""
     groups = removal.groups_of(parts)
     starts = (
         start for group in groups for part, start in zip(group.parts, group.starts, strict=False) if part.rows
     )
-    first_row, fuzzy = next(starts, 0), matching.ngram is not None
-    runs = yield from removal.for_each_key_range(groups, _pair, matching, groups[0].bits, first_row)
-    if fuzzy:
+    first_row = next(starts, 0)
+    runs = yield from search(groups, matching, first_row)
+    if matching.is_verified:
         runs = flat((yield from removal.for_each_group(groups, runs, _add_shingles)).values())
     verified = yield from removal.for_each_group(groups, runs, _verify, matching, first_row)
     verdicts = {index: found for index, (found, _) in verified.items() if found}
@@ -66,7 +76,7 @@ def _pair(store: Store, share: Share, matching: Matching, bits: int, first_row: 
     runs = []
     for pairs in buckets.candidate_pairs(entries, matching.threshold, first_row):
         rows, earlier = pairs.T
-        key = removal.addressed_to(rows if matching.ngram is None else earlier, bits)
+        key = removal.addressed_to(earlier if matching.is_verified else rows, bits)
         runs += write_run(store, Table.of(key=key, row=rows, earlier=earlier))
     return runs
 
@@ -114,18 +124,20 @@ def _verify(
         if table.values is None:  # These pairs agree in 192 bits of a cryptographic hash.
             np.minimum.at(matches["earlier"], table.fields["row"] - group.first_row, table.fields["earlier"])
         for pairs, sent in table.values or ():
-            compared += _compare(pairs, sent, shingles, matches, matching.threshold)
+            compared += _compare(pairs, sent, shingles, matches, matching)
     matches["in_reference"] = matches["earlier"] < first_row
     return removal.write_verdicts(store, group, matches[matches["earlier"] != _NO_MATCH]), compared
 
 
-def _compare(pairs: Rows, sent: dict[int, bytes], own: _GroupShingles, matches: Any, threshold: float) -> int:
+def _compare(
+    pairs: Rows, sent: dict[int, bytes], own: _GroupShingles, matches: Any, matching: Matching
+) -> int:
     earliest, similarities, first = matches["earlier"], matches["similarity"], int(matches["row"][0])
     compared = 0
     for row, earlier in pairs[pairs[:, 1] < earliest[pairs[:, 0] - first]].tolist():
         if earlier < earliest[row - first]:
             compared += 1
             other = np.frombuffer(sent[earlier], "<u8") if sent else own[earlier]
-            if (similarity := minhash.jaccard(own[row], other)) >= threshold:
+            if (similarity := matching.similarity(own[row], other)) >= matching.threshold:
                 earliest[row - first], similarities[row - first] = earlier, similarity
     return compared

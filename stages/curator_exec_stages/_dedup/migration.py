@@ -23,9 +23,10 @@ from curator_exec import claim_output
 from curator_exec_stages._base.exchange.store import Store
 from curator_exec_stages._dedup import buckets, minhash
 from curator_exec_stages._dedup.chains import MATCH
-from curator_exec_stages._dedup.index import Indexed, Matching, texts_of
+from curator_exec_stages._dedup.index import Indexed, Matching
 from curator_exec_stages._dedup.record import Explanation
 from curator_exec_stages._dedup.symbols import has_symbols
+from curator_exec_stages._dedup.texts import texts_of
 from curator_exec_stages._formats.reference import Reference
 
 

@@ -52,17 +52,23 @@ class Words(NamedTuple):
 def hashed_words(texts: Sequence[str], *, symbols: bool = False) -> Iterator[Words]:
     """The words of `texts`, a group of texts at a time. With `symbols`, each symbol that counts is a word too."""
     for group in in_groups(texts):
-        yield Words(group, *words_in(list(map(_plain, group)), functools.partial(_find, symbols=symbols)))
+        # Some symbols count only beside a space, so a line break goes between texts.
+        yield Words(
+            group, *words_in(list(map(_plain, group)), functools.partial(_find, symbols=symbols), b"\n")
+        )
 
 
 def words_in(
-    texts: Sequence[bytes], find: Callable[[bytes], tuple[Hashes, Offsets]]
+    texts: Sequence[bytes], find: Callable[[bytes], tuple[Hashes, Offsets]], separator: bytes
 ) -> tuple[Hashes, list[int]]:
-    """For one group: the hashes of the words that `find` gives, and where each text's words end."""
+    """For one group: the hashes of the words that `find` gives, and where each text's words end.
+
+    `separator` is one byte that `find` takes for a gap.
+    """
     if len(texts) == 1:  # A long text is taken in pieces, which bounds memory.
         hashes = np.concatenate([find(piece[0])[0] for piece in _PIECE.finditer(texts[0])])
         return hashes, [len(hashes)]
-    hashes, starts = find(b"\n".join(texts))
+    hashes, starts = find(separator.join(texts))
     return hashes, np.searchsorted(starts, np.cumsum([len(text) + 1 for text in texts])).tolist()
 
 

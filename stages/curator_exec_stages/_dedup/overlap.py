@@ -8,9 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from curator_exec_stages._base.words import has_unspaced
+from curator_exec_stages._dedup.hash_set import HashSet
 from curator_exec_stages._dedup.ngrams import Hashes, Words, hashed_words, odd_constants, windows
-
-_MOST_FILTER_BITS = 27
 
 
 class NgramSet:
@@ -24,12 +23,7 @@ class NgramSet:
         self._stubs: set[bytes] = set()
         self._lengths: set[int] = set()
         found = [self._ngrams(words, ngram) for texts in batches for words in hashed_words(texts)]
-        self._hashes = np.concatenate([np.empty(0, np.uint64), *found])
-        self._hashes.sort()
-        # A table of the hashes' first bits spares most words the binary search.
-        bits = min(len(self._hashes).bit_length() + 5, _MOST_FILTER_BITS)
-        self._shift, self._filter = np.uint64(64 - bits), np.zeros(1 << bits, bool)
-        self._filter[self._hashes >> self._shift] = True
+        self._hashes = HashSet(np.concatenate([np.empty(0, np.uint64), *found]))
 
     def __len__(self) -> int:
         return len(self._hashes) + len(self._stubs)
@@ -67,10 +61,7 @@ class NgramSet:
             sums += words.hashes[offset:] * factor
             if offset + 1 not in self._lengths:
                 continue
-            hits = np.flatnonzero(self._filter[sums >> self._shift])
-            hits = hits[
-                self._hashes.take(np.searchsorted(self._hashes, sums[hits]), mode="clip") == sums[hits]
-            ]
+            hits = self._hashes.find(sums)
             owners = np.searchsorted(ends, hits, "right")
             within = hits + offset < ends[owners]
             texts, firsts = np.unique(owners[within], return_index=True)

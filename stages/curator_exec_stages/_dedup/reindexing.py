@@ -10,7 +10,7 @@ import attrs
 
 from curator_exec_stages._base.exchange.rounds import Job, Program, job
 from curator_exec_stages._base.exchange.store import Store
-from curator_exec_stages._dedup.index import Indexed, Matching, index_batch
+from curator_exec_stages._dedup.index import Indexed, Matching
 from curator_exec_stages._formats.reference import PieceReader, Reference
 
 
@@ -36,10 +36,10 @@ def with_reader(task: Any, reader: PieceReader) -> Any:
 
 
 def _index_piece(store: Store, reader: PieceReader, piece: Any, matching: Matching) -> list[Indexed]:
-    return [index_batch(store, batch, matching, "") for batch in reader.read(piece)]
+    return [matching.index(store, batch, "") for batch in reader.read(piece)]
 
 
 def _index_stored(store: Store, part: Any, matching: Matching) -> list[Indexed]:
     if is_current(part, matching):
         return [part]
-    return [index_batch(store, store.load(part.rows), matching, part.rows)]
+    return [matching.index(store, store.load(part.rows), part.rows)]

@@ -3,16 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from curator_exec import (
-    PathUse,
-    RunInfo,
-    count,
-    count_dropped,
-    persistence,
-)
+from curator_exec import PathUse, RunInfo, count, persistence
 from curator_exec_stages._base.exchange import stage
 from curator_exec_stages._base.exchange.rounds import Job
 from curator_exec_stages._base.side_file import SideFile
@@ -21,14 +15,28 @@ from curator_exec_stages._dedup.base import Dedup
 from curator_exec_stages._dedup.labels import LabelReader
 from curator_exec_stages._documents.batch import DocumentBatch
 from curator_exec_stages._formats.reference import PieceReader
+from curator_exec_stages._formats.reference_steps import IndexReference, ListReference
 
 if TYPE_CHECKING:
     from curator_exec_stages._base.exchange.removal import Pruning
     from curator_exec_stages._dedup.migration import Plan, Removal
 
 
+def steps_of(dedup: Dedup, *others: type[stage.Step]) -> Sequence[type[stage.Step]]:
+    """The stage's steps. Each of `others` takes the place of the one that it is a subclass of."""
+    with_reference = [ListReference, IndexReference] if dedup._reference else []
+    usual: list[type[stage.Step]] = [Index, *with_reference, SplitKeys, Pair, JoinPairs, Remove]
+    return [next((other for other in others if issubclass(other, step)), step) for step in usual]
+
+
 class Index(stage.SetAside):
     """Stores each batch, with the keys of its rows."""
+
+    _stage: Dedup
+
+    def before_run(self, run: RunInfo) -> None:
+        super().before_run(run)
+        self._stage._keeps_dropped = run.keeps_dropped  # The other steps have the same stage.
 
 
 class SplitKeys(stage.Start):
@@ -111,15 +119,17 @@ class Remove(stage.Emit):
         return self._record_file().declared_paths() if self._stage.removed_path else ()
 
     def process(self, task: Pruning | Removal) -> DocumentBatch:
-        from curator_exec_stages._base.exchange.removal import Pruning, without
+        from curator_exec_stages._base.exchange.removal import Pruning, dropping
 
         batch: DocumentBatch = self._folder.store.load(task.rows)
-        matches = self._matches(task, batch) if isinstance(task, Pruning) else self._old_matches(task)
-        known = int(matches["in_reference"].sum())
-        for reason, rows in (("in_reference", known), (self._stage._reason, len(matches) - known)):
-            if rows:
-                count_dropped(reason, rows)
-        return without(batch, matches)
+        if isinstance(task, Pruning):
+            matches, values = self._matches(task, batch), self._described(task)
+        else:
+            matches, values = self._old_matches(task), None
+        reasons = (self._stage._reason, self._stage._known_reason)
+        return dropping(
+            batch, matches["row"], [reasons[known] for known in matches["in_reference"].tolist()], values
+        )
 
     def after_run(self, run: RunInfo) -> None:
         if self._stage.removed_path:
@@ -138,20 +148,26 @@ class Remove(stage.Emit):
     def _matches(self, task: Pruning, batch: DocumentBatch) -> Any:
         from curator_exec_stages._dedup.chains import MATCH
 
-        store, preview = self._folder.store, self._stage._preview
-        matches = task.removed(store, MATCH)
-        if self._stage._matching().ngram:
+        matches = task.removed(self._folder.store, MATCH)
+        if self._stage._matching().is_verified:
             count("pairs_compared", task.pairs_compared)
-        if len(matches) and task.record:
+        if len(matches) and task.record and self._stage.removed_path:
             record.add(task.group, task.record, task.index)
-            if preview:
-                lines, labels = persistence.loads(store.read(task.record)[task.index]), LabelReader()
-                for row, known, line in zip(
-                    batch.take(matches["row"]), matches["in_reference"], lines, strict=True
-                ):
-                    detail = f"similarity {line.similarity:.2f} to {labels.read(line.matched)[1]}"
-                    preview.dropped(row, "in_reference" if known else self._stage._reason, detail)
         return matches
+
+    def _described(self, task: Pruning) -> list[str] | None:
+        """Words for the row that each duplicate matched, if the run keeps dropped rows."""
+        if not (task.record and task.verdicts and self._stage._keeps_dropped):
+            return None
+        lines = persistence.loads(
+            self._folder.store.read_block(task.record, task.index, task.verdicts.blocks)
+        )
+        labels = map(LabelReader().read, (line.matched for line in lines))
+        return [
+            f"similarity {line.similarity:.2f} to {place}"
+            + (f" ({self._stage.id_field} {row_id})" * (row_id is not None))
+            for line, (row_id, place) in zip(lines, labels, strict=True)
+        ]
 
     def _old_matches(self, task: Removal) -> Any:
         from curator_exec_stages._dedup.migration import Plan

@@ -168,15 +168,8 @@ def prunings(
                 yield Pruning(part.rows, part.size, group.index, index, found, record)
 
 
-def without(batch: DocumentBatch, removed: NDArray[Any]) -> DocumentBatch:
-    """`batch` less the rows of these verdicts."""
-    keep = np.ones(len(batch), bool)
-    keep[removed["row"]] = False
-    return batch.filter(keep)
-
-
 def dropping(
-    batch: DocumentBatch, rows: Rows, reason: str, values: Iterable[Any] | None = None
+    batch: DocumentBatch, rows: Rows, reason: str | list[str], values: Iterable[Any] | None = None
 ) -> DocumentBatch:
     """`batch` less the rows at these positions, which are reported as dropped, each with one of `values`."""
     if not len(rows):

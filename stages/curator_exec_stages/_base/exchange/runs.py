@@ -162,6 +162,11 @@ def read_share(store: Store, share: Share) -> Iterator[Table]:
     return (read() for read in share_pieces(store, share))
 
 
+def read_whole(store: Store, names: Iterable[str]) -> Iterator[Table]:
+    """All records of these runs, as `read_share` gives them."""
+    return read_share(store, Share(tuple(map(Run, names)), range(1 << FAN_BITS)))
+
+
 def share_pieces(store: Store, share: Share) -> list[Callable[[], Table]]:
     """For each piece of `read_share`, a function that reads it."""
     extents = store.map(lambda run: store.locate(run.name, share.blocks, 1 << FAN_BITS), share.runs)

@@ -51,8 +51,8 @@ class Store:
 
     folder: storage.Location
 
-    def write(self, kind: str, blocks: Iterable[bytes]) -> str:
-        """Store `blocks` whole or not at all, and return the file's name."""
+    def write(self, kind: str, blocks: Iterable[bytes | memoryview], *, sync: bool = False) -> str:
+        """Store `blocks` whole or not at all, and return the file's name. `sync` makes it outlast a power cut."""
         pieces, digest = list(blocks), xxhash.xxh3_128()
         entries, end = [_ENTRY.pack(0, 0)], 0
         for block in pieces:
@@ -61,7 +61,7 @@ class Store:
             entries.append(_ENTRY.pack(end, _checksum(own)))
         pieces.append(b"".join(entries) + _FOOTER.pack(len(pieces), _TAG))
         name = f"{_FORMAT}{digest.hexdigest()}-{end + len(pieces[-1])}.{kind}"
-        with (self.folder / name).publish() as file:
+        with self._file(name).publish(sync=sync) as file:
             file.writelines(pieces)
         return name
 
@@ -116,9 +116,12 @@ class Store:
         """`read` of each item. Requests to an object store overlap, to hide their latency."""
         return list(self.folder.map(read, items))
 
+    def _file(self, name: str) -> storage.Location:
+        return self.folder / name
+
     def _exactly(self, name: str, start: int, stop: int) -> bytes:
         try:
-            data = (self.folder / name).read_trusted(start, stop)
+            data = self._file(name).read_trusted(start, stop)
         except FileNotFoundError:
             raise self._error(name, "is missing") from None
         if len(data) != stop - start:
@@ -151,6 +154,6 @@ class Store:
 
     def _error(self, name: str, fault: str) -> CuratorError:
         return CuratorError(
-            f"the work file {self.folder / name} {fault}. "
+            f"the work file {self._file(name)} {fault}. "
             "Check that storage, then run again from the start, with a new checkpoint_dir if you use one"
         )

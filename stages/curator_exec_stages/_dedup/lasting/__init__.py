@@ -1,0 +1,1 @@
+"""The index that `ExactDedup` and `FuzzyDedup` keep from run to run."""
