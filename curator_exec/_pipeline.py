@@ -121,8 +121,11 @@ class Pipeline:
 
         Args:
             inputs: Any iterable, consumed lazily. None calls the first stage once, with None, as a source.
-            backend: A name or a backend object. By default `CURATOR_EXEC_BACKEND`, or else "ray_data".
-            address: The Ray cluster. By default the caller's connection, `RAY_ADDRESS`, or an embedded one.
+            backend: A name or a backend object. By default `CURATOR_EXEC_BACKEND`, or else "auto". That is
+                "ray_data" if this process is connected to Ray, or `address` or `RAY_ADDRESS` is set, and
+                otherwise "multiprocess".
+            address: The Ray cluster: "HOST:PORT", "auto" for the one that this machine belongs to, or "local"
+                for an embedded one. By default the caller's connection, `RAY_ADDRESS`, or an embedded one.
             checkpoint_dir: Record finished source tasks here, and skip those that it already holds.
             on_change: When a stage differs from the checkpoint's. By default changed code is run again and changed
                 arguments are refused. "keep" accepts the old work; "redo" starts from the last unchanged barrier.
@@ -136,7 +139,8 @@ class Pipeline:
             report: Write a report to this .json or .html file, whether or not the run succeeds.
             verbose: Let the engine's own log lines through.
         """
-        options["backend"] = backend = find_backend(options.get("backend"))
+        backend = find_backend(options.get("backend"), has_address=bool(options.get("address")))
+        options["backend"] = backend
         with backend.warming_up():
             return self._prepare(inputs, options).collect()
 

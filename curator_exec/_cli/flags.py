@@ -65,9 +65,18 @@ def parse_flags(words: Sequence[str]) -> argparse.Namespace:
         return added
 
     run = command("run", "run a pipeline", _STATUSES)
-    _pipeline_flags(run, "by default CURATOR_EXEC_BACKEND, the file's backend, or ray_data")
+    _pipeline_flags(
+        run,
+        "by default CURATOR_EXEC_BACKEND, the file's backend, or auto: ray_data if a Ray cluster is given, "
+        "and else multiprocess",
+    )
     for flag, key, metavar, text in (
-        ("--address", "address", "HOST:PORT", "the Ray cluster; by default RAY_ADDRESS, or an embedded one"),
+        (
+            "--address",
+            "address",
+            "HOST:PORT",
+            "the Ray cluster, or auto for this machine's; by default RAY_ADDRESS",
+        ),
         (
             "--on-change",
             "on_change",

@@ -31,7 +31,7 @@ from curator_exec._model.errors import (
 )
 from curator_exec._model.paths import PathUse
 from curator_exec._planning.backend import Backend
-from curator_exec._planning.registry import DEFAULT_BACKEND, backend_names, find_backend
+from curator_exec._planning.registry import automatic_backend, backend_names, find_backend
 
 _FRAMES_SHOWN = 3
 _LINES_SHOWN = 25
@@ -90,7 +90,7 @@ def _load(file: str, overrides: Sequence[Override]) -> contextlib.AbstractContex
 def _run(job: Job, options: dict[str, Any], flags: argparse.Namespace) -> Status:
     """The driver is imported only inside `run`, while the backend warms up."""
     job.pipeline.declare(PathUse(job.path, "input", argument="FILE"))
-    backend = job.find_backend(flags.backend)
+    backend = job.find_backend(flags.backend, has_address=bool(options.get("address")))
     if failed_path := options.get("keep_failed"):
         failed.check_writable(failed_path)
         job.pipeline.declare(PathUse(failed_path, "file", argument="keep_failed"))
@@ -120,12 +120,15 @@ def _preview(job: Job, options: dict[str, Any], flags: argparse.Namespace) -> St
 
 def _explain(job: Job, options: dict[str, Any], flags: argparse.Namespace) -> Status:
     from curator_exec._explain.explanation import explain
+    from curator_exec._model.cluster import Cluster
 
     spec = job.pipeline.compile_for(options, has_inputs=job.inputs is not None)
+    cluster = Cluster.load(flags.cluster) if flags.cluster else None
+    has_address = bool(options.get("address") or (cluster and len(cluster.at_most) > 1))
     if flags.backend:
-        explanation = explain(spec, job.find_backend(flags.backend), flags.cluster)
+        explanation = explain(spec, job.find_backend(flags.backend, has_address=has_address), cluster)
     else:
-        explanation = explain(spec, None, flags.cluster, configured=job.own_backend())
+        explanation = explain(spec, None, cluster, configured=job.own_backend(has_address=has_address))
     return _show(explanation.to_json() if flags.json else str(explanation))
 
 
@@ -138,10 +141,10 @@ def _backends(as_json: bool) -> Status:
             missing, options = backend.missing(), list(Signature.of(type(backend)).hints)
         except BackendError as error:
             missing, options = str(error), []
-        default = name == DEFAULT_BACKEND
+        default = name == automatic_backend()
         rows.append({"name": name, "default": default, "missing": missing, "options": options})
         state = f"not ready: {missing}" if missing else "ready"
-        lines.append(f"{name:{width}}  {state}{' (default)' * default}")
+        lines.append(f"{name:{width}}  {state}{' (what auto, the default, is here)' * default}")
     return _show(json.dumps(rows, indent=2) if as_json else "\n".join(lines))
 
 

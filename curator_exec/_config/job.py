@@ -44,22 +44,25 @@ class Job:
     backend: tuple[Value, Mapping[str, Value]] | None = None
     cluster: tuple[str, Value] | None = None
 
-    def find_backend(self, flag: str | None) -> Backend:
+    def find_backend(self, flag: str | None, *, has_address: bool) -> Backend:
         """The backend chosen by the flag, the variable, the file or the default, in that order."""
         chosen = flag or os.environ.get("CURATOR_EXEC_BACKEND")
         if not chosen or (self.backend and self.backend[0].text == chosen):
-            return self.own_backend() or find_backend(None)
+            return self.own_backend(has_address=has_address) or self._named(None, has_address)
         with errors_at("--backend" if flag else "CURATOR_EXEC_BACKEND"):
-            return find_backend(chosen)
+            return self._named(chosen, has_address)
 
-    def own_backend(self) -> Backend | None:
+    def own_backend(self, *, has_address: bool) -> Backend | None:
         """The file's backend, with its options."""
         if self.backend is None:
             return None
         name, options = self.backend
         with errors_at(name.place):
-            backend = find_backend(name.text)
+            backend = self._named(name.text, has_address)
         return call(type(backend), options, f"the backend {name.text!r}", name.place) if options else backend
+
+    def _named(self, name: str | None, has_address: bool) -> Backend:
+        return find_backend(name, has_address=has_address or self.cluster is not None)
 
     @contextlib.contextmanager
     def started_cluster(self) -> Iterator[str]:

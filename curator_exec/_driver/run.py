@@ -63,7 +63,7 @@ class Run:
         paths: Sequence[PathUse] = (),
     ) -> None:
         self._paths = paths
-        self._backend = find_backend(options.backend)
+        self._backend = find_backend(options.backend, has_address=bool(options.address))
         if missing := self._backend.missing():
             raise UnsupportedError(missing)
         spec = attrs.evolve(spec, has_source=inputs is None)

@@ -59,7 +59,8 @@ def explain(
         raise SpecError(f"cluster={cluster!r:.80}: use the path of a cluster file, or a Cluster")
     for stage in spec.stages:
         secrets.remember_stage(stage.stage)
-    declared, chosen = cluster is not None, None if backend is None else find_backend(backend)
+    declared, has_address = cluster is not None, cluster is not None and len(cluster.at_most) > 1
+    chosen = None if backend is None else find_backend(backend, has_address=has_address)
     cluster = cluster or (chosen and chosen.own_cluster()) or Cluster.this_machine()
     if chosen:
         backends = {chosen.name: _translation(chosen, spec, cluster, declared)}

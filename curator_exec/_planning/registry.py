@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pkgutil
+import sys
 from typing import TYPE_CHECKING
 
 from curator_exec._model.errors import BackendError, SpecError, UnsupportedError, suggest
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from curator_exec._planning.plan import Plan
     from curator_exec._spec.spec import PipelineSpec
 
-DEFAULT_BACKEND = "ray_data"
+AUTO = "auto"
 _GROUP = "curator_exec.backends"
 _BUILT_IN = {  # Found without a search of the installed packages, which can take longer than a short run.
     "local": "curator_exec_backends.local:LocalBackend",
@@ -36,16 +37,27 @@ def backend_names() -> list[str]:
     return sorted(_registered())
 
 
-def find_backend(choice: str | Backend | None, fallback: str | Backend | None = None) -> Backend:
-    """The backend chosen by `choice`, `CURATOR_EXEC_BACKEND`, `fallback` or the default, in that order."""
-    choice = choice or os.environ.get("CURATOR_EXEC_BACKEND") or fallback or DEFAULT_BACKEND
+def automatic_backend(has_address: bool = False, on_ray: str = "ray_data") -> str:
+    """What "auto" stands for: `on_ray` if there is a Ray cluster to use, and else "multiprocess"."""
+    ray = sys.modules.get("ray")  # A process that has not imported Ray is not connected to it.
+    has_cluster = has_address or os.environ.get("RAY_ADDRESS") or (ray and ray.is_initialized())
+    return on_ray if has_cluster else "multiprocess"
+
+
+def find_backend(
+    choice: str | Backend | None, *, has_address: bool = False, on_ray: str = "ray_data"
+) -> Backend:
+    """The backend chosen by `choice`, `CURATOR_EXEC_BACKEND` or `automatic_backend`, in that order."""
+    choice = choice or os.environ.get("CURATOR_EXEC_BACKEND") or AUTO
     if isinstance(choice, Backend):
         return choice
     if not isinstance(choice, str):
         raise SpecError(f"backend={choice!r}: use a backend's name or an instance of a Backend")
+    if choice == AUTO:
+        choice = automatic_backend(has_address, on_ray)
     entries = _BUILT_IN if choice in _BUILT_IN else _registered()
     if choice not in entries:
-        raise SpecError(f"there is no backend {choice!r}. {suggest(choice, entries)}")
+        raise SpecError(f"there is no backend {choice!r}. {suggest(choice, [AUTO, *entries])}")
     try:
         backend = pkgutil.resolve_name(entries[choice])()
     except Exception as error:

@@ -38,8 +38,9 @@ class Pool:
         min_processes: The workers that are kept while there is nothing to do, once there has been.
         resources: What each worker reserves: one CPU by default.
         labels: As on a stage, and so are `placement` and `env`.
-        backend: A name or a backend object. By default `CURATOR_EXEC_BACKEND`, or else "ray_actor_pool".
-            "multiprocess" uses this machine, without Ray.
+        backend: A name or a backend object. By default `CURATOR_EXEC_BACKEND`, or else "auto". That is
+            "ray_actor_pool" if this process is connected to Ray, or `address` or `RAY_ADDRESS` is set, and
+            otherwise "multiprocess".
         address: The Ray cluster. By default the caller's connection, `RAY_ADDRESS`, or an embedded one.
         startup_timeout_s: How long work may wait while there is no room for any worker.
     """
@@ -75,9 +76,10 @@ class Pool:
             placement=placement,
             env=env,
         )
+        backend = find_backend(backend, has_address=bool(address), on_ray="ray_actor_pool")
         options = RunOptions.checked(
             {
-                "backend": find_backend(backend, "ray_actor_pool").for_pool(),
+                "backend": backend.for_pool(),
                 "address": address,
                 "startup_timeout_s": startup_timeout_s,
                 "progress": False,

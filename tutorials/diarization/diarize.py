@@ -44,7 +44,7 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("input", help="a folder of recordings, with any .cha, .rttm and .uem files")
     parser.add_argument("output", type=Path, help="the folder that gets rttm/ and scores/")
-    parser.add_argument("--backend", help="ray_data (the default), ray_actor_pool, xenna or local")
+    parser.add_argument("--backend", help="by default auto; `curator-exec backends` lists the others")
     parser.add_argument("--references", help="where the references are, if not among the recordings")
     parser.add_argument("--speakers", type=int, help="how many people speak in each recording, if known")
     parser.add_argument("--workers-per-node", type=int, default=1, help="diarizers on each node (default 1)")

@@ -23,7 +23,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("input", type=Path, help="a text file of URLs, or a folder to serve on this machine")
     parser.add_argument("output", type=Path, help="gets files/ (the downloads) and documents/ (JSONL)")
-    parser.add_argument("--backend", help="ray_data, ray_actor_pool, xenna or local")
+    parser.add_argument("--backend", help="by default auto; `curator-exec backends` lists the others")
     parser.add_argument("--per-node", type=int, default=2, help="the most downloads at once on a node")
     parser.add_argument("--port", type=int, default=8642, help="the port on which a folder is served")
     args = parser.parse_args()

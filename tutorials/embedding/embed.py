@@ -32,7 +32,7 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("input", help="a file or a folder of documents")
     parser.add_argument("output", help="the folder to write to")
-    parser.add_argument("--backend", help="ray_data (the default), ray_actor_pool, xenna or local")
+    parser.add_argument("--backend", help="by default auto; `curator-exec backends` lists the others")
     parser.add_argument("--format", choices=READERS, default="jsonl")
     parser.add_argument("--text-field", default="text")
     parser.add_argument("--model", default="Xenova/all-MiniLM-L6-v2", help="a Hugging Face name or a folder")

@@ -17,7 +17,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("input", help="a folder of images or tars; it is only read")
     parser.add_argument("output", type=Path, help="gets duplicates/ (Parquet) and images/ (tars)")
-    parser.add_argument("--backend", help="ray_data, ray_actor_pool, xenna or local")
+    parser.add_argument("--backend", help="by default auto; `curator-exec backends` lists the others")
     parser.add_argument("--max-distance", type=int, default=8, help="0 to 12; lower is stricter")
     parser.add_argument("--prefix-ids", action="store_true", help="for tars whose keys repeat")
     args = parser.parse_args()

@@ -31,7 +31,7 @@ def paths(count: int) -> Iterator[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--paths", type=int, default=1_000_000)
-    parser.add_argument("--backend", help="ray_actor_pool by default; multiprocess needs no Ray")
+    parser.add_argument("--backend", help="by default auto; `curator-exec backends` lists the others")
     args = parser.parse_args()
     with Pool(initializer=load, initargs=["v1"], backend=args.backend) as pool:
         results = pool.imap_unordered(is_test, paths(args.paths), chunksize=10)

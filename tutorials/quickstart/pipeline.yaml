@@ -1,6 +1,6 @@
 # The same job as main.py, for the command:
 #   curator-exec preview tutorials/quickstart/pipeline.yaml --set JsonlReader.path=FOLDER
-#   curator-exec run tutorials/quickstart/pipeline.yaml --backend multiprocess --set JsonlReader.path=FOLDER
+#   curator-exec run tutorials/quickstart/pipeline.yaml --set JsonlReader.path=FOLDER
 name: quickstart
 stages:
   - type: JsonlReader

@@ -42,6 +42,25 @@ def test_importing_and_explaining_load_no_engine_and_change_nothing(tmp_path):
     )
 
 
+def test_by_default_one_machine_does_without_ray(tmp_path, no_cluster_env):
+    python(
+        tmp_path,
+        """
+        from curator_exec import Pipeline, stage
+        from curator_exec.pool import Pool
+
+        pipeline = Pipeline("p", [stage(abs)])
+        assert pipeline.run([-1]).backend == pipeline.stream([-1]).result.backend == "multiprocess"
+        assert pipeline.stream([-1], address="auto").result.backend == "ray_data"
+        assert list(pipeline.explain("auto").to_dict()["backends"]) == ["multiprocess"]
+        with Pool(1) as pool:
+            assert pool.map(abs, [-1]) == [1]
+        assert "ray" not in sys.modules
+        """,
+        env=no_cluster_env,
+    )
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["ray_data", "xenna"])
 def test_the_embedded_cluster_stays_on_loopback_and_leaves_nothing(backend, tmp_path, no_cluster_env):

@@ -78,7 +78,21 @@ def test_the_backend_is_the_flags_the_variables_the_files_or_the_default(options
     assert options("backend: local")["backend"].name == "ray_actor_pool"
     monkeypatch.delenv("CURATOR_EXEC_BACKEND")
     assert options("backend: local")["backend"].name == "local"
-    assert options("")["backend"].name == "ray_data"
+    assert options("address: h:1")["backend"].name == "ray_data"
+
+
+@pytest.mark.parametrize("text", ["", "backend: auto", "backend: {name: auto, num_cpus: 2}"])
+def test_auto_is_ray_data_only_with_a_cluster(options, monkeypatch, text):
+    for name in ("CURATOR_EXEC_BACKEND", "RAY_ADDRESS"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("ray.is_initialized", lambda: False)
+    assert options(text)["backend"].name == "multiprocess"
+    assert options(text, "--address", "auto")["backend"].name == "ray_data"
+    with monkeypatch.context() as changed:
+        changed.setenv("RAY_ADDRESS", "h:1")
+        assert options(text)["backend"].name == "ray_data"
+    monkeypatch.setattr("ray.is_initialized", lambda: True)
+    assert options(text)["backend"].name == "ray_data"
 
 
 def test_a_files_backend_options_go_to_that_backend_only(options):
@@ -150,7 +164,9 @@ def test_backends_lists_each_with_what_it_lacks(command, plug_ins):
     assert rows["tuned"] == {"name": "tuned", "default": False, "missing": None, "options": ["depth"]}
     assert "no_such_module" in rows["unloadable"]["missing"]
     lines = [" ".join(line.split()) for line in command("backends").out.splitlines()]
-    assert {"absent not ready: install the engine", "local ready", "ray_data ready (default)"} <= set(lines)
+    assert {"absent not ready: install the engine", "local ready"} <= set(lines)
+    (default,) = (name for name, row in rows.items() if row["default"])
+    assert f"{default} ready (what auto, the default, is here)" in lines
 
 
 def test_a_run_ends_with_its_table_unless_quiet(write, command):
