@@ -14,7 +14,7 @@ from collections import Counter, defaultdict
 
 from curator_exec import Pipeline
 from curator_exec_stages import DocumentBatch, FuzzyDedup, JsonlReader
-from curator_exec_stages._dedup.minhash import signatures
+from curator_exec_stages._dedup.minhash import shingled, signatures
 
 LEAST_SPEED = 2.3
 
@@ -93,7 +93,7 @@ def main():
     batches = Pipeline("read", [JsonlReader(args.folder)]).run(backend="local").outputs
     texts = [text for batch in batches for text in batch.column("text") if text]
     start = time.process_time()
-    signatures(texts)
+    list(map(signatures, shingled(texts, 5)))
     seconds = time.process_time() - start
     megabytes = sum(len(text.encode(errors="replace")) for text in texts) / 1e6
     speed = megabytes / seconds

@@ -22,7 +22,7 @@ import curator_exec_stages as stages
 from curator_exec import CuratorError
 from curator_exec_stages import DocumentBatch
 from curator_exec_stages._base.words import SENTENCE_BREAK
-from curator_exec_stages._dedup.minhash import signatures
+from curator_exec_stages._dedup.minhash import shingled, signatures
 from curator_exec_stages._filters.gopher_repetition import _MARKS
 
 HERE = Path(__file__).resolve().parent
@@ -107,7 +107,7 @@ def report_speed(texts: list[str], peer: Any) -> bool:
     print(f"\n{len(texts):,} texts, {megabytes:.2f} MB of UTF-8. MB per CPU second:\n")
     print("| Step | curator-exec | datatrove | Ratio |\n|---|--:|--:|--:|")
     steps = {name: stage.process for name, stage in FILTERS.items()}
-    steps[MINHASH] = lambda batch: signatures(batch.column("text"))
+    steps[MINHASH] = lambda batch: list(map(signatures, shingled(batch.column("text"), 5)))
     ratios = []
     for name, step in steps.items():
         ours, theirs = megabytes / cpu_seconds(step, texts), megabytes / peer[name]["seconds"]
