@@ -17,14 +17,48 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from curator_exec import Pipeline
-from curator_exec_stages import ExactDedup, FuzzyDedup, JsonlReader, JsonlWriter, LimitPerKey, Shuffle
+from curator_exec import Pipeline, stage
+from curator_exec_stages import (
+    ExactDedup,
+    FuzzyDedup,
+    GroupBy,
+    Join,
+    JsonlReader,
+    JsonlWriter,
+    LimitPerKey,
+    Mix,
+    Pack,
+    ScoreFilter,
+    Shuffle,
+    TokenWriter,
+)
 
+
+def as_tokens(batch):
+    """Stands in for a tokenizer, whose time would hide that of packing: every four bytes are a token."""
+    import numpy as np
+    import pyarrow as pa
+
+    texts = [text.encode() for text in batch.column("text")]
+    ids = np.frombuffer(b"".join(text[::4] for text in texts), np.uint8).astype(np.int32)
+    ends = np.cumsum([0, *(len(text[::4]) for text in texts)], dtype=np.int32)
+    return batch.with_column("tokens", pa.ListArray.from_arrays(ends, ids))
+
+
+# For the input's path: the stage. For the input's rows and its distinct sources: the rows that must remain.
 STAGES = {
-    "FuzzyDedup": FuzzyDedup,
-    "Shuffle": Shuffle,
-    "ExactDedup": lambda: ExactDedup(text_field="source"),
-    "LimitPerKey": lambda: LimitPerKey("source", 1),
+    "FuzzyDedup": (lambda path: FuzzyDedup(), lambda rows, distinct: distinct),
+    "Shuffle": (lambda path: Shuffle(), lambda rows, distinct: rows),
+    "ExactDedup": (lambda path: ExactDedup(text_field="source"), lambda rows, distinct: distinct),
+    "LimitPerKey": (lambda path: LimitPerKey("source", 1, best="id"), lambda rows, distinct: distinct),
+    "GroupBy": (lambda path: GroupBy("source", lambda rows: rows[-1]), lambda rows, distinct: distinct),
+    "Join": (lambda path: Join(path, "source", other_on="id", prefix="other_"), lambda rows, distinct: rows),
+    "ScoreFilter": (lambda path: ScoreFilter("source", top=0.5), lambda rows, distinct: -(-rows // 2)),
+    "Mix": (
+        lambda path: Mix({0: 0.5, 1: 0.5}, by="half", max_epochs=2),
+        lambda rows, distinct: rows // 2 * 4,
+    ),
+    "Pack": (lambda path: Pack(2048, method="best_fit"), None),
 }
 LETTERS = b"abcdefghijklmnopqrstuvwxyz      " * 8  # A word and its space take 6.6 bytes.
 
@@ -39,7 +73,9 @@ def generate(path, size, length, copies, hot):
             else:
                 source = 0 if draw < hot else rng.randrange(sources)
             text = random.Random(source).randbytes(length).translate(LETTERS)
-            size -= file.write(b'{"id":%d,"source":%d,"text":"%b n%d"}\n' % (rows, source, text, rows))
+            size -= file.write(
+                b'{"id":%d,"half":%d,"source":%d,"text":"%b n%d"}\n' % (rows, rows % 2, source, text, rows)
+            )
             rows += 1
     return rows, sources
 
@@ -54,7 +90,9 @@ def measure(name, source):
             requests += event == "open" and str(arguments[0]).startswith(prefix)
 
         sys.addaudithook(count)
-        pipeline = Pipeline("scale", [JsonlReader(source), STAGES[name](), JsonlWriter(Path(scratch, "out"))])
+        before, writer = ([stage(as_tokens)], TokenWriter) if name == "Pack" else ([], JsonlWriter)
+        stages = [JsonlReader(source), *before, STAGES[name][0](source), writer(Path(scratch, "out"))]
+        pipeline = Pipeline("scale", stages)
         start, wall = time.process_time(), time.monotonic()
         result = pipeline.run(backend="local", collect=False, checkpoint_dir=work.parent)
         return {
@@ -88,8 +126,8 @@ def main():
                     found = pool.submit(measure, name, source).result()
                 figures = ", ".join(f"{value:,} {unit}" for unit, value in found.items())
                 print(f"{name}, {megabytes:g} MB, {rows:,} rows: {figures}", flush=True)
-                due = rows if name == "Shuffle" else distinct
-                passed &= found["peak MB"] < 1000 and found["rows out"] == due
+                due = STAGES[name][1]
+                passed &= found["peak MB"] < 1000 and (not due or found["rows out"] == due(rows, distinct))
                 costs[name].append(found["CPU s"] / megabytes)
     linear = all(cost[-1] <= 1.3 * cost[-2] for cost in costs.values() if len(cost) > 1)
     sys.exit(0 if passed and linear else 1)
