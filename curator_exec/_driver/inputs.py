@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
@@ -23,6 +24,7 @@ UNLIKE_EARLIER: Any = object()
 """An iterator of inputs yields this before tasks that may take another time than the earlier ones."""
 
 _LONGEST_DRAW_S = 0.02
+_MOST_SKIPPED_AT_ONCE = 10_000
 _NUMBERS = frozenset({int, float})
 
 
@@ -162,6 +164,8 @@ class InputReader:
     ) -> None:
         self._inputs, self._sources, self._suffixes = inputs, sources, suffixes
         self._position = 0
+        self._unfinished: collections.deque[tuple[int, Encoded]] = collections.deque()
+        self._skipped_last = 0
         self.exhausted = False
         self.following = inputs.total if inputs else None
         """How many inputs have not been drawn yet, if that is known."""
@@ -176,15 +180,12 @@ class InputReader:
         if (inputs := self._inputs) is None:
             self.exhausted = True
             return Bundle(ids=[()], payload=Payload([encode(None)]), nbytes=1)
-        items, identities = inputs.take(most)
-        positions: Sequence[int] = range(self._position, self._position + len(items))
-        self._position, self.exhausted = self._position + len(items), inputs.exhausted
-        if self.following is not None:
-            self.following = max(0, self.following - len(items))
-        if self._sources.recorded:
-            needs_work = self._sources.meet_all(list(itertools.zip_longest(positions, identities)))
-            wanted = list(itertools.compress(itertools.count(), needs_work))
-            positions, items = [positions[n] for n in wanted], [items[n] for n in wanted]
+        positions, items = (
+            self._take_unfinished(inputs, most) if self._sources.recorded else self._take(inputs, most)[:2]
+        )
+        self.exhausted = inputs.exhausted and not self._unfinished
+        if inputs.total is not None:
+            self.following = max(0, inputs.total - self._position) + len(self._unfinished)
         if not items:
             return None
         is_unlike, inputs.unlike_earlier = inputs.unlike_earlier, False
@@ -197,3 +198,19 @@ class InputReader:
             following=self.following,
             unlike_earlier=is_unlike,
         )
+
+    def _take(self, inputs: Inputs, most: int) -> tuple[Sequence[int], list[Encoded], list[str]]:
+        items, identities = inputs.take(most)
+        self._position += len(items)
+        return range(self._position - len(items), self._position), items, identities
+
+    def _take_unfinished(self, inputs: Inputs, most: int) -> tuple[Sequence[int], list[Encoded]]:
+        """While inputs turn out to be finished, ever more are drawn at once, however few the engine has room for."""
+        if not self._unfinished:
+            ahead = min(2 * self._skipped_last, _MOST_SKIPPED_AT_ONCE)
+            positions, items, identities = self._take(inputs, max(most, ahead))
+            needs_work = self._sources.meet_all(list(itertools.zip_longest(positions, identities)))
+            self._unfinished += itertools.compress(zip(positions, items, strict=True), needs_work)
+            self._skipped_last = len(items) - len(self._unfinished)
+        taken = [self._unfinished.popleft() for _ in range(min(most, len(self._unfinished)))]
+        return [position for position, _ in taken], [item for _, item in taken]

@@ -37,7 +37,7 @@ class SourceKeys:
         value = task if self._key is None else self._key(task)
         try:
             text = describe(value)
-            if self._key is None:
+            if self._key is None and type(value) is not int:
                 text += "".join(map(self._stamp, _leaves(value)))
             elif isinstance(value, str | os.PathLike):
                 text += _local_stamp(os.fspath(value), folders=False)

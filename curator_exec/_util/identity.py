@@ -12,10 +12,9 @@ import hashlib
 import inspect
 import os
 import re
-import stat
 import types
 import uuid
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Mapping, Set
 from typing import Any
 
 import attrs
@@ -37,26 +36,6 @@ def digest(text: str | bytes | memoryview) -> str:
     return hashlib.blake2b(data, digest_size=16).hexdigest()
 
 
-def source_key(task: object, key: Callable[[Any], object] | None) -> str:
-    """The identity of a source task. A path to a file includes its size, its time and where it links to."""
-    value = task if key is None else key(task)
-    try:
-        text = describe(value)
-    except UnstableError as error:
-        raise UnstableError(
-            f"{error}: pass key=, a function that gives each input a stable identity"
-        ) from None
-    if isinstance(value, os.PathLike) or (isinstance(value, str) and (os.sep in value or "." in value)):
-        try:
-            status = os.stat(value)
-            if stat.S_ISREG(status.st_mode):
-                text += f"@{status.st_size}:{status.st_mtime_ns}"
-                text += f">{os.path.realpath(value)}" if os.path.islink(value) else ""
-        except (OSError, ValueError):
-            pass
-    return digest(text)
-
-
 def _is_stage(value: object) -> bool:
     """Whether `value` is a stage, which is known by its `params()`."""
     return getattr(type(value), "_is_base", False) is True
@@ -67,6 +46,8 @@ def describe(value: Any, depth: int = 0, *, lambdas: bool = True) -> str:
 
     Checkpoints hold this text, and digests of it, so it must stay the same from release to release.
     """
+    if type(value) in (int, str):  # Most sources, of which there may be millions.
+        return ascii(value)
     if depth > _DEEPEST:
         raise UnstableError("a value that contains itself has no stable identity")
     each = functools.partial(describe, depth=depth + 1, lambdas=lambdas)

@@ -26,7 +26,7 @@ from curator_exec import (
     storage,
 )
 from curator_exec._driver import checkpoint, record_log
-from curator_exec._driver.inputs import NOT_YET
+from curator_exec._driver.inputs import NOT_YET, InputReader
 from curator_exec.toolkit import untracked
 
 
@@ -258,6 +258,16 @@ def test_records_are_written_once_and_stay_few(run, records, monkeypatch):
 def one_at_a_time(count):
     for n in range(count):
         yield from (n, NOT_YET)
+
+
+def test_finished_inputs_are_passed_over_in_few_draws(run, monkeypatch):
+    run([Scale()], range(3000))
+    draws, draw = [], InputReader.draw
+    monkeypatch.setattr("curator_exec._driver.inputs._LONGEST_DRAW_S", 60)
+    monkeypatch.setattr(InputReader, "draw", lambda reader, most: draws.append(most) or draw(reader, most))
+    result = run([Scale()], range(3010))
+    assert (result.outputs, result.sources_skipped) == (list(range(0, 6020, 2)), 3000)
+    assert len(draws) < 30
 
 
 def test_a_slow_store_gets_fewer_files(run, records, monkeypatch):

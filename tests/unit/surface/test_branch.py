@@ -232,6 +232,34 @@ def test_sources_inside_branches_are_merged_and_resumed(tmp_path):
     assert [run(sources, checkpoint_dir=tmp_path).sources_skipped for _ in range(2)] == [0, 4]
 
 
+@pytest.mark.parametrize("middle", [[], [Shuffle()]])
+def test_readers_inside_branches_resume_as_their_files_come_and_change(write, middle):
+    def job(out):
+        readers = Branch({name: [JsonlReader(name)] for name in ("news", "books")})
+        return [
+            readers,
+            FunctionFilter(lambda text: 1 / len(text)),
+            *middle,
+            JsonlWriter(out, mode="overwrite"),
+        ]
+
+    def put(path, text):
+        write(f"{path}.jsonl", json.dumps({"text": text}) + "\n")
+
+    for path, text in {"news/1": "ferry", "books/1": "whale", "books/2": ""}.items():
+        put(path, text)
+    with pytest.raises(StageError, match="ZeroDivisionError"):
+        run(job("out"), checkpoint_dir="state")
+    for path, text, skipped in [("books/2", "mended", None), ("news/0", "first", 3), ("books/1", "other", 3)]:
+        put(path, text)
+        result = run(job("out"), checkpoint_dir="state")
+        clean = run(job("clean"))
+        assert files("out") == files("clean")
+        assert [Path(path).name for path in result.outputs] == [Path(path).name for path in clean.outputs]
+        assert skipped in (None, result.sources_skipped)
+    assert "".join(files("out").values()).count("\n") == 4
+
+
 @pytest.fixture
 def corpus(write):
     for shard in range(3):
