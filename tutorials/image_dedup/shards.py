@@ -1,4 +1,7 @@
-"""Embed the images in WebDataset shards, drop those that show the same thing, and write shuffled shards of equal size."""
+"""Embed the images in WebDataset shards, drop those that show the same thing, and write shuffled shards of equal size.
+
+It needs the extras images, torch and semantic.
+"""
 
 import argparse
 import sys
@@ -14,7 +17,7 @@ from curator_exec_stages import (
 )
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("input", help="a folder of tars, or a range such as 'shards/{000..099}.tar'")
     parser.add_argument("output", help="the folder for the new tars")
@@ -25,7 +28,7 @@ def main() -> None:
     parser.add_argument("--samples-per-shard", type=int, default=1000)
     parser.add_argument("--backend", help="multiprocess, ray_data, ray_actor_pool, xenna or local")
     parser.add_argument("--checkpoint-dir", help="lets a second run skip the shards that are embedded")
-    args = parser.parse_args()
+    args = parser.parse_args(arguments)
 
     stages = [
         WebDatasetReader(

@@ -1,5 +1,7 @@
 import importlib.util
 import io
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -76,6 +78,29 @@ def test_no_image_is_passed_over_for_its_extension(tmp_path, encode):
 def test_mistakes_are_named(tmp_path, row, message):
     with pytest.raises((StageError, SpecError), match=message):
         embedded(Corners(tmp_path), [row])
+
+
+@pytest.mark.slow
+def test_the_tutorial_turns_shards_into_shards_without_copies(
+    tmp_path, monkeypatch, capsys, pack, unpack, picture, encode
+):
+    def load(self, device):
+        return lambda images: [np.asarray(i.resize((8, 8)), np.float32).ravel() - 128 for i in images]
+
+    monkeypatch.setattr(ImageEmbeddingStage, "preflight", Corners.preflight)
+    monkeypatch.setattr(ImageEmbeddingStage, "_load", load)
+    originals = {f"{n}.png": encode(picture(n)) for n in range(5)}
+    pack(tmp_path / "in/0.tar", originals)
+    pack(tmp_path / "in/1.tar", {"0.jpg": encode(picture(3, (80, 60)), "JPEG"), "1.jpg": b"<html>"})
+    main = runpy.run_path(Path(__file__).parents[3] / "tutorials/image_dedup/shards.py")["main"]
+    options = ["--model", str(tmp_path / "model"), "--samples-per-shard", "3", "--backend", "local"]
+    (tmp_path / "model").mkdir()
+    main([str(tmp_path / "in/{0..1}.tar"), str(tmp_path / "out"), *options])
+
+    assert "1 copies removed, 2 shards written, 1 failures" in capsys.readouterr().out
+    written = {name: data for tar in unpack(tmp_path / "out").values() for name, data in tar.items()}
+    assert {n[2:]: data for n, data in written.items() if n.endswith(".png")} == originals
+    assert sum(name.endswith(".embedding") for name in written) == 5
 
 
 @needs_torch

@@ -10,15 +10,13 @@ from curator_exec_stages import (
     ImageDuplicatesRemovalStage,
     WebDatasetReader,
 )
-from curator_exec_stages._base.exchange import rounds, runs
 from curator_exec_stages._images.fingerprints import Fingerprint, Hashes
 from curator_exec_stages._images.hashing import distance
 
 
 @pytest.fixture
-def small_jobs(monkeypatch):
-    monkeypatch.setattr(rounds, "JOB_BYTES", 8000)
-    monkeypatch.setattr(runs, "FAN_BITS", 2)
+def small_jobs(shrink):
+    shrink(8000)
 
 
 def listed(images, size, folder, **options):
@@ -66,14 +64,11 @@ def brute_force(images, limit):
 
 
 @pytest.mark.parametrize(("seed", "limit"), [(0, 8), (1, 12), (2, 3), (3, 0)])
-def test_the_rounds_equal_comparing_all_pairs(tmp_path, request, seed, limit):
+def test_the_rounds_equal_comparing_all_pairs(tmp_path, request, memory_url, seed, limit):
     images, expected = fingerprints(seed), brute_force(fingerprints(seed), limit)
     assert listed(images, 1000, tmp_path / "one", max_distance=limit) == expected
     request.getfixturevalue("small_jobs")
-    assert (
-        listed(images, 30, tmp_path / "many", max_distance=limit, work_dir=f"memory://{tmp_path.name}")
-        == expected
-    )
+    assert listed(images, 30, tmp_path / "many", max_distance=limit, work_dir=memory_url) == expected
     assert (tmp_path / "one/duplicates.parquet").read_bytes() == (
         tmp_path / "many/duplicates.parquet"
     ).read_bytes()
