@@ -159,8 +159,10 @@ class Worker:
         self._journal.write_hook("teardown")
         fault = self._hooks.tear_down()
         self._journal.write_hook("")
-        for closing in filter(None, (self._loop, threads)):
-            closing.close()
+        if self._loop:
+            self._loop.close()
+        if threads:
+            threads.close()
         self._loop = None
         return self._context.event("ended", fault=fault, fatal=fault is not None, peak_memory=peak_memory())
 

@@ -76,7 +76,7 @@ class Deaths:
         assert (caught.value.task_id, caught.value.input) == ("3", "3")
 
     def test_a_poison_task_is_found_among_concurrent_calls(self, backend: Any) -> None:
-        def call(n: int) -> int:
+        def call(n: int) -> Any:
             if n == 5 and not os.fork():
                 time.sleep(600)  # This child holds all that its parent has open.
             return os._exit(1) if n == 5 else after(0.02, n)

@@ -12,8 +12,9 @@ import attrs
 from curator_exec.backend import Cluster, PhasePlan, PhaseRun, PipelineSpec, StepSpec
 from curator_exec_backends._ray.actor_pool import ActorPoolEngine
 from curator_exec_backends._ray.autoscaler import Autoscaler
+from curator_exec_backends._ray.engine_plan import EnginePlan
 from curator_exec_backends._ray.host import host_actor
-from curator_exec_backends._ray.native import EnginePlan, NativeScheduler, translate_phases
+from curator_exec_backends._ray.native import NativeScheduler, translate_phases
 from curator_exec_backends._ray.nodes import NodeReader
 from curator_exec_backends._ray.phase import NativePhase
 from curator_exec_backends._ray.planner import PhasePlanner

@@ -14,7 +14,7 @@ import ray
 from ray.exceptions import RayActorError, RayError
 
 from curator_exec.backend import Bundle, Node, StepSpec
-from curator_exec_backends._ray.native import EnginePlan
+from curator_exec_backends._ray.engine_plan import EnginePlan
 from curator_exec_backends._ray.step_worker import StepWorker, WorkerSpec
 
 _MOST_SOURCE_STARTS = 12  # More than the driver allows for a task's deaths and for failed set-ups together.

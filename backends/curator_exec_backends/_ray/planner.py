@@ -5,13 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from curator_exec.backend import Autoscale, Fixed, Node, PerNode, PipelineSpec, PoolLayout, StepSpec
-from curator_exec_backends._ray.native import (
-    EnginePlan,
-    NativeScheduler,
-    Refusal,
-    starts_with_source,
-    translate_phase,
-)
+from curator_exec_backends._ray.engine_plan import EnginePlan
+from curator_exec_backends._ray.native import NativeScheduler, Refusal, starts_with_source, translate_phase
 
 _LEAST_GAIN = 1.2
 _PAYBACK = 2  # The time saved must be this many times what the restart costs.

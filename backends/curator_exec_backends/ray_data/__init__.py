@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from curator_exec.backend import Node, PoolLayout, StepSpec
 from curator_exec_backends._ray.backend import NativeBackend
+from curator_exec_backends._ray.engine_plan import EnginePlan
 from curator_exec_backends._ray.environment import borrowed_environment, kept_log_level
-from curator_exec_backends._ray.native import EnginePlan, NativeScheduler
+from curator_exec_backends._ray.native import NativeScheduler
 from curator_exec_backends.ray_data.translate import MapBatchesPlan, TaskPool, translate
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import attrs
 
 from curator_exec.backend import Autoscale, Node, Note, PerNode, PhaseRun, PoolLayout, Settings, StepSpec
-from curator_exec_backends._ray.native import EnginePlan, shared_fields
+from curator_exec_backends._ray.engine_plan import EnginePlan, shared_fields
 from curator_exec_backends._ray.translate import NODE_LABEL
 
 # Every node has 1.0 of each resource whose name starts with this. It is how Ray Serve limits replicas per node.

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from curator_exec.backend import Node, PoolLayout, StepSpec
 from curator_exec_backends._ray.backend import NativeBackend
-from curator_exec_backends._ray.native import EnginePlan, NativeScheduler
+from curator_exec_backends._ray.engine_plan import EnginePlan
+from curator_exec_backends._ray.native import NativeScheduler
 from curator_exec_backends.xenna.translate import translate
 
 if TYPE_CHECKING:

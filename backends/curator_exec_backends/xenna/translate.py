@@ -8,7 +8,7 @@ import attrs
 
 from curator_exec import Placement
 from curator_exec.backend import Autoscale, Node, Note, PerNode, PhaseRun, PoolLayout, StepSpec
-from curator_exec_backends._ray.native import EnginePlan, shared_fields
+from curator_exec_backends._ray.engine_plan import EnginePlan, shared_fields
 
 _SLOTS = 2  # A worker fetches its next bundle while it works on one.
 
