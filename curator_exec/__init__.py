@@ -18,6 +18,7 @@ from curator_exec._authoring.context import (
 from curator_exec._authoring.function import stage
 from curator_exec._authoring.preview import PreviewInfo
 from curator_exec._authoring.stage import Barrier, ProcessingStage
+from curator_exec._model.distribution import Distribution
 from curator_exec._model.errors import (
     BackendError,
     CapacityError,
@@ -41,6 +42,7 @@ __all__ = [
     "CapacityError",
     "CompositeStage",
     "CuratorError",
+    "Distribution",
     "Failure",
     "NodeInfo",
     "PathUse",

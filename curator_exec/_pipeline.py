@@ -74,6 +74,17 @@ class Pipeline:
     def __repr__(self) -> str:
         return f"Pipeline({self.name!r}, stages={self.stages!r})"
 
+    @staticmethod
+    def from_yaml(path: str | os.PathLike[str]) -> Pipeline:
+        """The pipeline in a YAML file, as `curator-exec run` reads it.
+
+        The file's inputs, backend and run options are the defaults of its `run`, `stream` and `preview`. Raises one
+        `SpecError` with every problem of the file.
+        """
+        from curator_exec._config.yaml_pipeline import YamlPipeline
+
+        return YamlPipeline(os.fspath(path))
+
     def add_stage(self, stage: Stage) -> Self:
         """Append a stage, and return this pipeline."""
         if problem := why_not_a_stage(stage):
@@ -101,7 +112,9 @@ class Pipeline:
         return explain(self.compile(fuse=fuse), backend, cluster)
 
     def preview(self, inputs: Iterable[Any] | None = None, rows: int = 1000) -> RunResult:
-        """Run the first `rows` rows in this process, and print what each stage drops and changes.
+        """Run `rows` rows in this process, and print what each stage drops and changes.
+
+        A reader takes them from the beginnings of files all across its input. Of `inputs`, they are the first.
 
         Writers are left out, so `outputs` are what would be written. A stage of your own that writes should
         define `for_preview`.
@@ -137,6 +150,10 @@ class Pipeline:
             grace_s: How long a worker may take to tear down (60).
             progress: True also prints the closing table, and False prints no progress at all.
             report: Write a report to this .json or .html file, whether or not the run succeeds.
+            write_dropped: A folder or a URL that gets every row that any stage drops, as JSONL, or a writer for them.
+                Each has the fields `drop_stage`, `drop_reason`, `drop_value` (what was measured, or the row that it
+                matched) and `drop_source` (its file and line). The rows of a task that is skipped have the reason
+                "failed". `curator-exec why` searches the folder. Only its owner can read it.
             verbose: Let the engine's own log lines through.
         """
         backend = find_backend(options.get("backend"), has_address=bool(options.get("address")))

@@ -1,6 +1,6 @@
 """Helpers for people who write stages or backends. The stage library and the adapters use nothing else of the core's."""
 
-from curator_exec._authoring.context import position_in_source, report_failure, run_outputs
+from curator_exec._authoring.context import DroppedRows, position_in_source, report_failure, run_outputs
 from curator_exec._identity.caches import CacheIdentity
 from curator_exec._identity.files import file_digest
 from curator_exec._identity.stage import fingerprint
@@ -18,6 +18,7 @@ from curator_exec._util.urls import masked
 __all__ = [
     "DEVICE_VARIABLES",
     "CacheIdentity",
+    "DroppedRows",
     "FatalError",
     "RetryLaterError",
     "RowCalls",

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from curator_exec._model import routes
+from curator_exec._model.distribution import Distribution
 from curator_exec._model.errors import CuratorError
 
 TaskId = tuple[int, ...]
@@ -96,25 +97,31 @@ class FailedPart(NamedTuple):
 
 
 class DroppedRows(NamedTuple):
-    """Rows that a stage dropped: a batch or a list of dictionaries, with a reason and a value for each."""
+    """Rows that a stage dropped: a batch or a list of dictionaries, with a reason and a value for each.
+
+    Attributes:
+        source: Where a list's rows came from.
+        is_reported: False if the stage did not name them, and the run found them missing.
+    """
 
     rows: Any
     reasons: list[str]
     values: list[Any]
     source: str | None = None
+    is_reported: bool = True
 
 
 class Call:
     """The call of a stage that is under way. Its reports count only if it succeeds."""
 
-    __slots__ = ("branch", "ids", "reports")
+    __slots__ = ("branch", "dropped", "ids", "reports")
     stage = ""
-    dropped: list[DroppedRows] | None = None  # Only in a run that keeps dropped rows.
 
     def __init__(self) -> None:
         self.ids: tuple[TaskId, ...] = ()
         self.branch: routes.Markers = ()
         self.reports: list[tuple[str, str, Any]] = []
+        self.dropped: list[DroppedRows] | None = None  # A list only in a run that keeps dropped rows.
 
 
 _call: ContextVar[Call | None] = ContextVar("call", default=None)
@@ -215,6 +222,17 @@ def observe(name: str, values: Any, *, minimum: float | None = None, maximum: fl
         minimum: The lowest value that the stage keeps, if it has such a threshold. The histogram marks it.
         maximum: The highest value that the stage keeps.
     """
+    if (call := _call.get()) is None:
+        return
+    if convert := getattr(values, "to_pylist", None) or getattr(values, "tolist", None):
+        values = convert()
+    try:
+        observed = Distribution.of(
+            list(values) if isinstance(values, Iterable) else [values], minimum, maximum
+        )
+    except TypeError as error:
+        raise TypeError(f"observe({name!r}, ...) takes a number or a flat list of numbers: {error}") from None
+    call.reports.append(("distribution", str(name), observed))
 
 
 def report_failure(error: str, *, task: int = 0, files: Sequence[str] = ()) -> None:

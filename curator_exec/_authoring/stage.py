@@ -5,8 +5,9 @@ from __future__ import annotations
 import abc
 import copy
 import dataclasses
+import inspect
 from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, Literal, Self, SupportsIndex, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, SupportsIndex, TypeAlias, TypeVar
 
 import attrs
 
@@ -25,10 +26,19 @@ _Slot: TypeAlias = Out | Iterator[Out] | AsyncIterator[Out] | None
 
 
 class _CheckedOnConstruction(abc.ABCMeta):
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        stage = super().__call__(*args, **kwargs)
-        stage._check()
-        return stage
+    if not TYPE_CHECKING:  # An editor would offer these arguments in place of each stage's own.
+
+        def __call__(cls, *args, **kwargs):
+            stage = super().__call__(*args, **kwargs)
+            stage._check()
+            return stage
+
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        """That of the class's `__init__`, for `help` and for a notebook's hints."""
+        if (init := cls.__init__) is object.__init__:  # type: ignore[misc]
+            return inspect.Signature()
+        return inspect.Signature(list(inspect.signature(init).parameters.values())[1:])
 
 
 def _new_with_changes(cls: type[Stage], changes: Mapping[str, Any]) -> Stage:

@@ -93,11 +93,14 @@ def parse_flags(words: Sequence[str]) -> argparse.Namespace:
         ),
         ("--grace", "grace_s", "SECONDS", "how long a worker may take to tear down (60)"),
         ("--report", "report", "FILE", "write a .json or .html report, also if the run fails"),
+        ("--write-dropped", "write_dropped", "FOLDER", "keep every dropped row here, with the reason"),
     ):
         run.add_argument(flag, dest=key, action=_Option, metavar=metavar, help=text)
     _switch(run, ["-q", "--quiet"], "progress", "false", "print no progress and no closing table")
 
-    preview = command("preview", "run the first rows here, write nothing, and show what each stage does")
+    preview = command(
+        "preview", "run a sample of the rows here, write nothing, and show what each stage does"
+    )
     _file_flags(preview)
     preview.add_argument("--rows", type=int, default=1000, metavar="N", help="how many rows to take (1000)")
 
@@ -106,6 +109,21 @@ def parse_flags(words: Sequence[str]) -> argparse.Namespace:
     explain.add_argument(
         "--cluster", metavar="FILE", help="plan for the nodes in this file, not this machine"
     )
+    why = command(
+        "why", "say which stage dropped some rows, and why", "exit status: 1 if no such row was dropped"
+    )
+    why.add_argument("folder", metavar="FOLDER", help="the folder that --write-dropped named")
+    why.add_argument(
+        "conditions",
+        nargs="+",
+        metavar="FIELD=VALUE",
+        help="what the rows must all have; FIELD~=TEXT looks for a part of the value",
+    )
+
+    diff = command("diff", "compare two runs: changed arguments, and each stage's rows, drops and time")
+    diff.add_argument("first", metavar="A.json", help="a report, as --report writes it")
+    diff.add_argument("second", metavar="B.json", help="the report to compare it with")
+
     backends = command("backends", "list the installed backends")
     for lister in (explain, backends):
         lister.add_argument("--json", action="store_true", help="print JSON")

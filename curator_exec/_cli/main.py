@@ -13,7 +13,6 @@ import traceback
 from collections.abc import Sequence
 from typing import Any
 
-from curator_exec._cli import failed
 from curator_exec._cli.flags import parse_flags
 from curator_exec._config.arguments import Signature
 from curator_exec._config.job import Job
@@ -29,8 +28,6 @@ from curator_exec._model.errors import (
     UnsupportedError,
     nearest,
 )
-from curator_exec._model.paths import PathUse
-from curator_exec._planning.backend import Backend
 from curator_exec._planning.registry import automatic_backend, backend_names, find_backend
 
 _FRAMES_SHOWN = 3
@@ -54,8 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         flags = parse_flags(sys.argv[1:] if argv is None else argv)
         verbose = "verbose" in flags.options
-        if flags.command == "backends":
-            return _backends(flags.json)
+        if command := {"backends": _backends, "why": _why, "diff": _diff}.get(flags.command):
+            return command(flags)
         with contextlib.ExitStack() as stack:
             stack.enter_context(orderly_sigterm())
             with contextlib.redirect_stdout(sys.stderr if getattr(flags, "json", False) else sys.stdout):
@@ -88,33 +85,13 @@ def _load(file: str, overrides: Sequence[Override]) -> contextlib.AbstractContex
 
 
 def _run(job: Job, options: dict[str, Any], flags: argparse.Namespace) -> Status:
-    """The driver is imported only inside `run`, while the backend warms up."""
-    job.pipeline.declare(PathUse(job.path, "input", argument="FILE"))
     backend = job.find_backend(flags.backend, has_address=bool(options.get("address")))
-    if failed_path := options.get("keep_failed"):
-        failed.check_writable(failed_path)
-        job.pipeline.declare(PathUse(failed_path, "file", argument="keep_failed"))
-    options = {"progress": True, **options, "keep_failed": bool(failed_path)}
-    with contextlib.ExitStack() as stack:
-        if job.cluster and not options.get("address") and not _runs_here(backend):
-            job.pipeline.compile_for(options, has_inputs=job.inputs is not None)  # Refuse before it starts.
-            if missing := backend.missing():
-                raise UnsupportedError(missing)
-            options["address"] = stack.enter_context(job.started_cluster())
-        result = job.pipeline.run(
-            job.inputs() if job.inputs else None, backend=backend, collect=False, **options
-        )
-    if failed_path:
-        failed.keep_failed(result.failures, failed_path)
-    return Status.SKIPPED if result.failures else Status.FINISHED
-
-
-def _runs_here(backend: Backend) -> bool:
-    return backend.single_process or backend.own_cluster() is not None
+    options = {"progress": True, **options, "backend": backend, "collect": False}
+    return Status.SKIPPED if job.run(job.pipeline, None, options).failures else Status.FINISHED
 
 
 def _preview(job: Job, options: dict[str, Any], flags: argparse.Namespace) -> Status:
-    result = job.pipeline.preview(job.inputs() if job.inputs else None, flags.rows)
+    result = job.pipeline.preview(job.inputs_or(None), flags.rows)
     return Status.SKIPPED if result.failures else Status.FINISHED
 
 
@@ -132,7 +109,21 @@ def _explain(job: Job, options: dict[str, Any], flags: argparse.Namespace) -> St
     return _show(explanation.to_json() if flags.json else str(explanation))
 
 
-def _backends(as_json: bool) -> Status:
+def _why(flags: argparse.Namespace) -> Status:
+    from curator_exec._cli.why import why
+
+    is_found, text = why(flags.folder, flags.conditions)
+    _show(text)
+    return Status.FINISHED if is_found else Status.FAILED
+
+
+def _diff(flags: argparse.Namespace) -> Status:
+    from curator_exec._cli.diff import diff
+
+    return _show(diff(flags.first, flags.second))
+
+
+def _backends(flags: argparse.Namespace) -> Status:
     rows, lines = [], []
     width = max(map(len, backend_names()), default=0)
     for name in backend_names():
@@ -145,7 +136,7 @@ def _backends(as_json: bool) -> Status:
         rows.append({"name": name, "default": default, "missing": missing, "options": options})
         state = f"not ready: {missing}" if missing else "ready"
         lines.append(f"{name:{width}}  {state}{' (what auto, the default, is here)' * default}")
-    return _show(json.dumps(rows, indent=2) if as_json else "\n".join(lines))
+    return _show(json.dumps(rows, indent=2) if flags.json else "\n".join(lines))
 
 
 def _show(text: str) -> Status:

@@ -6,17 +6,22 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from curator_exec._config import failed
 from curator_exec._config.arguments import Signature, call, mapping_in
 from curator_exec._config.loaded import LoadedPipeline
 from curator_exec._config.problems import errors_at, place_of_all
 from curator_exec._config.values import Value
-from curator_exec._model.errors import SpecError
+from curator_exec._model.errors import SpecError, UnsupportedError
+from curator_exec._model.paths import PathUse
 from curator_exec._planning.backend import Backend
 from curator_exec._planning.registry import find_backend
+
+if TYPE_CHECKING:
+    from curator_exec._reporting.result import RunResult
 
 
 def cluster_sections() -> Mapping[str, Any]:
@@ -64,6 +69,36 @@ class Job:
     def _named(self, name: str | None, has_address: bool) -> Backend:
         return find_backend(name, has_address=has_address or self.cluster is not None)
 
+    def run(
+        self, pipeline: LoadedPipeline, inputs: Iterable[Any] | None, options: Mapping[str, Any]
+    ) -> RunResult:
+        """Run `pipeline` with the file's cluster, and on the file's inputs unless others are given.
+
+        Args:
+            options: As for `Pipeline.run`, but `backend` is an object, and `keep_failed` may be a file's path.
+        """
+        pipeline.declare(PathUse(self.path, "input", argument="FILE"))
+        keeps_failed, backend = options.get("keep_failed"), options["backend"]
+        if isinstance(keeps_failed, str):
+            failed.check_writable(keeps_failed)
+            pipeline.declare(PathUse(keeps_failed, "file", argument="keep_failed"))
+        keywords: Any = {**options, "keep_failed": bool(keeps_failed)}
+        with contextlib.ExitStack() as stack:
+            if self.cluster and not options.get("address") and not _runs_here(backend):
+                has_inputs = inputs is not None or self.inputs is not None
+                pipeline.compile_for(options, has_inputs=has_inputs)  # Refuse before the cluster starts.
+                if missing := backend.missing():
+                    raise UnsupportedError(missing)
+                keywords["address"] = stack.enter_context(self.started_cluster())
+            result = pipeline.run(self.inputs_or(inputs), **keywords)
+        if isinstance(keeps_failed, str):
+            failed.keep_failed(result.failures, keeps_failed)
+        return result
+
+    def inputs_or(self, given: Iterable[Any] | None) -> Iterable[Any] | None:
+        """The inputs that are given, or else the file's."""
+        return self.inputs() if given is None and self.inputs else given
+
     @contextlib.contextmanager
     def started_cluster(self) -> Iterator[str]:
         """Runs the file's cluster for the length of the block, and gives its address."""
@@ -77,6 +112,10 @@ class Job:
             with errors_at(place_of_all(values, section.place), only=SpecError):
                 address = stack.enter_context(start(**arguments))
             yield address
+
+
+def _runs_here(backend: Backend) -> bool:
+    return backend.single_process or backend.own_cluster() is not None
 
 
 @contextlib.contextmanager

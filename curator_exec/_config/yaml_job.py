@@ -28,6 +28,7 @@ OPTIONS: dict[str, Any] = {
     "grace_s": float,
     "progress": bool,
     "report": str | None,
+    "write_dropped": str | None,
     "verbose": bool,
 }
 _KEYS = ("name", "stages", "inputs", "backend", *OPTIONS)
@@ -54,7 +55,7 @@ def read_option(key: str, value: Value) -> Any:
         keywords: Any = {key: option}
         with errors_at(value.place):
             RunOptions.checked(keywords)
-    is_path = option and key in ("checkpoint_dir", "keep_failed", "report")
+    is_path = option and key in ("checkpoint_dir", "keep_failed", "report", "write_dropped")
     return os.path.expanduser(option) if is_path else option
 
 

@@ -15,7 +15,7 @@ from curator_exec._identity import older
 from curator_exec._identity.stage import RESULTS_VERSION, Change, Record, StageIdentity
 from curator_exec._model.errors import SpecError
 from curator_exec._spec.spec import BarrierSpec, PipelineSpec, StageSpec
-from curator_exec._util.identity import digest
+from curator_exec._util.identity import describe, digest
 
 _FORMAT = 3
 _ALLOWED = {None: ("code",), "keep": ("code", "argument"), "redo": ("code", "argument", "stages")}
@@ -48,7 +48,10 @@ class PipelineIdentity:
     def __init__(self, spec: PipelineSpec, own_paths: Iterable[str | os.PathLike[str] | None] = ()) -> None:
         self._spec, self._identities = spec, list[StageIdentity]()
         written = [
-            use.path for stage in spec.stages for use in stage.stage.declared_paths() if use.kind != "input"
+            use.path
+            for stage in spec.with_hooks
+            for use in stage.stage.declared_paths()
+            if use.kind != "input"
         ]
         outputs = [storage.locate(path).resolved() for path in (*own_paths, *written) if path]
         for position, stage in enumerate(spec.stages):
@@ -71,6 +74,7 @@ class PipelineIdentity:
         return {
             "format": _FORMAT,
             "titles": list(map(_title, self._spec.stages)),
+            "write_dropped": self._dropped_to(),
             "stages": [attrs.asdict(identity.record) for identity in self._identities],
         }
 
@@ -111,6 +115,10 @@ class PipelineIdentity:
         note = f'{texts}: what that affects is done again (on_change="keep" would keep it)'
         return Verdict(min(phase for phase, _ in found), [note])
 
+    def _dropped_to(self) -> str | None:
+        writer = self._spec.dropped_writer
+        return digest(describe(writer.stage.params())) if writer else None
+
     def _warnings(self) -> Iterator[str]:
         """Said before the first run, as after a crash it would be too late."""
         for stage, identity in zip(self._spec.stages, self._identities, strict=True):
@@ -138,6 +146,11 @@ class PipelineIdentity:
             )
             unseen = (Change("code", f"stage {are[at]} counts as changed: {why}") for why in identity.unseen)
             yield from ((phases[at], change) for change in (*found, *unseen))
+        if self._dropped_to() not in (None, stored.get("write_dropped")):
+            yield (
+                0,
+                Change("argument", "its dropped rows were not kept in the folder that write_dropped names"),
+            )
         if were != are:
             text = f"its stages were {', '.join(were)} and now are {', '.join(are)}"
             # A stage whose results changed in an upgrade may stand for other steps now. Its work is void anyway.

@@ -104,9 +104,9 @@ class Checkpoint:
         self._add(Voided(phase, whole_phase=False))
         self.save(now=self._index.removed > removed)
 
-    def add_regrouped(self, phase: float, digest: str, outputs: bytes) -> None:
-        """Store a barrier's outputs."""
-        self._unsaved.append(Regrouped(phase, digest, outputs))
+    def add_regrouped(self, phase: float, digest: str, outputs: bytes, counts: bytes) -> None:
+        """Store a barrier's outputs and its counts."""
+        self._unsaved.append(Regrouped(phase, digest, outputs, counts))
         self.save(now=True)
 
     def save(self, *, now: bool = False) -> None:

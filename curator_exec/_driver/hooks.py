@@ -18,9 +18,10 @@ from curator_exec._driver.stats import StatsCollector
 from curator_exec._model import routes
 from curator_exec._model.errors import CuratorError, SpecError
 from curator_exec._planning.paths import naming_outputs
-from curator_exec._spec.spec import BarrierSpec, PipelineSpec
+from curator_exec._spec.spec import BarrierSpec, PipelineSpec, StageSpec
 from curator_exec._worker.attempts import add_reports
 from curator_exec._worker.codec import dumps
+from curator_exec._worker.dropped import DropTracer, write_drops
 from curator_exec._worker.faults import error_info, rows_in
 from curator_exec._worker.messages import Assignment, StageCounters
 from curator_exec._worker.shipping import LocalCode
@@ -49,14 +50,14 @@ def _reporting() -> Iterator[Call]:
 
 def preflight(spec: PipelineSpec) -> None:
     """Let each stage refuse the run."""
-    for stage in spec.stages:
+    for stage in spec.with_hooks:
         with blamed_on(stage.name, "preflight"), naming_outputs(spec):
             stage.stage.preflight()
 
 
 def before_run(spec: PipelineSpec, run: RunInfo, index: Index) -> None:
     """Call each stage's hook, and take what it revokes out of the checkpoint."""
-    for stage in spec.stages:
+    for stage in spec.with_hooks:
         info = _as_seen_by(stage.name, spec, run, index.claims_of(stage.name))
         with blamed_on(stage.name, "before_run"), naming_outputs(spec), _reporting() as call:
             stage.stage.before_run(info)
@@ -65,8 +66,8 @@ def before_run(spec: PipelineSpec, run: RunInfo, index: Index) -> None:
 
 def after_run(spec: PipelineSpec, run: RunInfo, index: Index, stats: StatsCollector) -> None:
     """Call each stage's hook, in pipeline order."""
-    for stage in spec.stages:
-        counts = stats.of(stage.name)
+    for stage in spec.with_hooks:
+        counts = StageCounters() if stage is spec.dropped_writer else stats.of(stage.name)
         info = attrs.evolve(
             _as_seen_by(stage.name, spec, run, index.claims_of(stage.name)),
             failures=stats.failures,
@@ -84,8 +85,8 @@ def _as_seen_by(stage: str, spec: PipelineSpec, run: RunInfo, claims: Iterable[s
         claimed.add(name or claim)
         if name and note:
             notes[name] = note
-    names = [each.name for each in spec.stages]
-    branch = spec.stages[position := names.index(stage)].branch
+    names = [each.name for each in spec.with_hooks]
+    branch = spec.with_hooks[position := names.index(stage)].branch
     is_last = all(routes.apart(branch, later.branch) for later in spec.stages[position + 1 :])
     follows = any(isinstance(earlier, BarrierSpec) for earlier in spec.stages[:position])
     return attrs.evolve(
@@ -138,25 +139,37 @@ def assignments(spec: PipelineSpec, run_id: str, options: RunOptions, code: Loca
             code=code,
             key=key,
             keep_failed=options.keep_failed,
+            counts_by_source=options.checkpoint_dir is not None,
+            dropped_writer=dumps(spec.dropped_writer.stage) if spec.dropped_writer else None,
         )
         for step in spec.steps
     ]
 
 
-def regroup(barrier: BarrierSpec, gathered: Iterable[tuple[TaskId, Any]], stats: StatsCollector) -> list[Any]:
+def regroup(
+    barrier: BarrierSpec, gathered: Iterable[tuple[TaskId, Any]], dropped_writer: StageSpec | None
+) -> tuple[list[Any], StageCounters]:
     """Call a barrier on a phase's outputs, in input order.
 
-    Inside a branch it gets that branch's tasks, and the result is that of `routes.around_barrier`.
+    Inside a branch it gets that branch's tasks, and the result is that of `routes.around_barrier`. The
+    counters' claims are the files of the rows that it dropped.
     """
     started = time.monotonic()
     with blamed_on(barrier.name, "regroup"), _reporting() as call:
         found = sorted(gathered, key=operator.itemgetter(0))
         tasks = [task for task_id, task in found if routes.takes(barrier.branch, task_id)]
         counters = StageCounters(tasks_in=len(tasks), rows_in=sum(map(rows_in, tasks)))
+        tracer = DropTracer(call, tasks) if dropped_writer else None
         outputs = [task for task in barrier.stage.regroup(tasks) if task is not None]
+        claims = []
+        if tracer and dropped_writer:
+            for output in outputs:
+                tracer.add_output(output)
+            if drops := [some for own in tracer.drops([outputs]).values() for some in own]:
+                claims = write_drops(dropped_writer.stage, barrier.name, (), drops)
     counters.tasks_out, counters.rows_out = len(outputs), sum(map(rows_in, outputs))
     counters.busy_s = time.monotonic() - started
     add_reports(counters, call, ())
-    stats.count(barrier.name, counters)
+    counters.claims = claims
     others = (pair for pair in found if not routes.takes(barrier.branch, pair[0]))
-    return routes.around_barrier(barrier.branch, others, outputs) if barrier.branch else outputs
+    return routes.around_barrier(barrier.branch, others, outputs) if barrier.branch else outputs, counters

@@ -22,14 +22,16 @@ from curator_exec._worker.messages import numbered_key
 _SCHEMA = """
 PRAGMA journal_mode = OFF; PRAGMA cache_size = -32768; PRAGMA foreign_keys = ON;
 -- `finished` is set for the sources of earlier runs, and `met` counts how often this run has come to the key.
-CREATE TABLE sources (id INTEGER PRIMARY KEY, phase REAL, key TEXT, finished, met, outputs, UNIQUE (phase, key));
+CREATE TABLE sources (
+    id INTEGER PRIMARY KEY, phase REAL, key TEXT, finished, met, outputs, counts, UNIQUE (phase, key)
+);
 -- `task` is NULL for the claims of earlier runs.
 CREATE TABLE claims (
     stage TEXT, name BLOB, claim BLOB, source INTEGER REFERENCES sources ON DELETE CASCADE, task TEXT,
     PRIMARY KEY (stage, name)
 ) WITHOUT ROWID;
 CREATE INDEX claims_by_source ON claims (source);
-CREATE TABLE barriers (phase REAL PRIMARY KEY, digest TEXT, outputs BLOB);
+CREATE TABLE barriers (phase REAL PRIMARY KEY, digest TEXT, outputs BLOB, counts BLOB);
 """
 _AT_ONCE = 900  # Older builds of SQLite take 999 parameters at most.
 _ADD_CLAIM = "REPLACE INTO claims VALUES (?, ?, ?, ?, ?)"
@@ -42,6 +44,7 @@ class Met(NamedTuple):
     key: str
     is_finished: bool
     outputs: bytes | None
+    counts: bytes | None
 
 
 class Index:
@@ -71,15 +74,25 @@ class Index:
     def apply(self, record: Record) -> None:
         """Take in a record."""
         match record:
-            case Finished(phase, keys, outputs, claims):
+            case Finished(phase, keys, outputs, claims, counts):
                 rows = list(itertools.islice(self._rows, len(keys)))
-                add = "REPLACE INTO sources VALUES (?, ?, ?, 1, 0, ?)"
-                self._change(add, zip(rows, itertools.repeat(phase), keys, outputs))
+                add = "REPLACE INTO sources VALUES (?, ?, ?, 1, 0, ?, ?)"
+                self._change(
+                    add,
+                    zip(
+                        rows,
+                        itertools.repeat(phase),
+                        keys,
+                        outputs,
+                        counts or itertools.repeat(None),
+                        strict=False,
+                    ),
+                )
                 self._change(_ADD_CLAIM, (_claim_row(stage, claim, rows[at]) for at, stage, claim in claims))
             case Forgotten(sources):
                 self.removed += self._change("DELETE FROM sources WHERE phase = ? AND key = ?", sources)
-            case Regrouped(phase, digest, outputs):
-                self._change("REPLACE INTO barriers VALUES (?, ?, ?)", [(phase, digest, outputs)])
+            case Regrouped(phase, digest, outputs, counts):
+                self._change("REPLACE INTO barriers VALUES (?, ?, ?, ?)", [(phase, digest, outputs, counts)])
             case Voided(phase, whole_phase):
                 self.removed += self._change("DELETE FROM barriers WHERE phase >= ?", [(phase,)])
                 sources_from = f"DELETE FROM sources WHERE phase {'>=' if whole_phase else '>'} ?"
@@ -87,21 +100,24 @@ class Index:
 
     def records(self) -> Iterator[Finished | Regrouped]:
         """The fewest records that give the work of earlier runs."""
-        rows = self._query("SELECT phase, id, key, outputs FROM sources WHERE finished ORDER BY id")
+        rows = self._query("SELECT phase, id, key, outputs, counts FROM sources WHERE finished ORDER BY id")
         for phase, own in itertools.groupby(rows, lambda row: row[0]):
             while some := [row[1:] for row in itertools.islice(own, _AT_ONCE)]:
                 yield self.record_of(phase, some)
         yield from itertools.starmap(Regrouped, self._query("SELECT * FROM barriers"))
 
-    def record_of(self, phase: float, sources: Sequence[tuple[int, str, bytes | None]]) -> Finished:
-        """The record for these sources, each given as its row, its key and its outputs."""
-        places = {row: at for at, (row, _, _) in enumerate(sources)}
+    def record_of(
+        self, phase: float, sources: Sequence[tuple[int, str, bytes | None, bytes | None]]
+    ) -> Finished:
+        """The record for these sources, each given as its row, its key, its outputs and its counts."""
+        places = {row: at for at, (row, *_) in enumerate(sources)}
         claims = self._among("SELECT source, stage, claim FROM claims WHERE source IN", list(places))
         return Finished(
             phase,
-            [key for _, key, _ in sources],
-            [outputs for _, _, outputs in sources],
+            [key for _, key, _, _ in sources],
+            [outputs for _, _, outputs, _ in sources],
             [(places[row], stage, claim) for row, stage, claim in claims],
+            [counts for *_, counts in sources],
         )
 
     def count_finished(self) -> int:
@@ -113,29 +129,29 @@ class Index:
         rows = self._query("SELECT key FROM sources WHERE phase = ? AND finished", phase)
         return frozenset(key for (key,) in rows)
 
-    def regrouped(self, phase: float, digest: str) -> bytes | None:
-        """The outputs of the phase's barrier, if they were made of the sources that have this digest."""
-        rows = self._query("SELECT outputs FROM barriers WHERE phase = ? AND digest = ?", phase, digest)
-        return next((outputs for (outputs,) in rows), None)
+    def regrouped(self, phase: float, digest: str) -> Regrouped | None:
+        """The work of the phase's barrier, if it was done on the sources that have this digest."""
+        rows = self._query("SELECT * FROM barriers WHERE phase = ? AND digest = ?", phase, digest)
+        return next(itertools.starmap(Regrouped, rows), None)
 
     def meet(self, phase: float, identities: Sequence[str]) -> list[Met]:
         """Note sources of this run, in order."""
-        select = "SELECT key, id, finished, met, outputs FROM sources WHERE phase = ? AND key IN"
+        select = "SELECT key, id, finished, met, outputs, counts FROM sources WHERE phase = ? AND key IN"
         known = {key: rest for key, *rest in self._among(select, list(set(identities)), phase)}
         keys, new = [], []
         for identity in identities:
             if (found := known.get(identity)) is None:
-                found = known[identity] = [next(self._rows), False, 0, None]
+                found = known[identity] = [next(self._rows), False, 0, None, None]
                 new.append((found[0], phase, identity))
             keys.append(numbered_key(identity, found[2]))
             found[2] += 1
-        self._change("INSERT INTO sources VALUES (?, ?, ?, 0, 0, NULL)", new)
+        self._change("INSERT INTO sources VALUES (?, ?, ?, 0, 0, NULL, NULL)", new)
         self._change(
             "UPDATE sources SET met = ? WHERE id = ?", ((each[2], each[0]) for each in known.values())
         )
         repeats = [key for key in keys if key not in known]
         met = {each.key: each for each in self.meet(phase, repeats)} if repeats else {}
-        return [met.get(key) or Met(known[key][0], key, known[key][1], known[key][3]) for key in keys]
+        return [met.get(key) or Met(known[key][0], key, known[key][1], *known[key][3:]) for key in keys]
 
     def claim(self, stage: str, claim: str, task_id: TaskId, source: int | None) -> None:
         """Note a claim, for the source in the row `source`. Raises if another task of this run has its name.

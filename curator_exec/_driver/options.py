@@ -8,6 +8,7 @@ from typing import Any, Literal, TypedDict
 
 import attrs
 
+from curator_exec._authoring.stage import Stage
 from curator_exec._model.errors import SpecError, suggest
 from curator_exec._planning.backend import Backend
 from curator_exec._util import checks
@@ -30,6 +31,7 @@ class RunKeywords(TypedDict, total=False):
     grace_s: float
     progress: bool | None
     report: Path | None
+    write_dropped: Path | Stage | None
     verbose: bool
 
 
@@ -37,6 +39,11 @@ _SECONDS = checks.Rule(checks.number(0, infinite=True).test, "a number of second
 _RULES = {
     "address": checks.Rule(lambda v: v is None or isinstance(v, str), '"HOST:PORT" or "auto"'),
     "on_change": checks.optional(checks.one_of("keep", "redo")),
+    "write_dropped": checks.optional(
+        checks.Rule(
+            lambda v: checks.PATH.test(v) or isinstance(v, Stage), "a folder, or a writer such as JsonlWriter"
+        )
+    ),
     "key": checks.optional(checks.FUNCTION),
     "progress": checks.optional(checks.FLAG),
     **dict.fromkeys(("checkpoint_dir", "report"), checks.optional(checks.PATH)),
@@ -61,6 +68,7 @@ class RunOptions:
     grace_s: float = 60
     progress: bool | None = None
     report: Path | None = None
+    write_dropped: Path | Stage | None = None
     verbose: bool = False
 
     @classmethod

@@ -30,6 +30,7 @@ from curator_exec._planning.engine import (
 )
 from curator_exec._worker.bundle import Bundle
 from curator_exec._worker.codec import Encoded
+from curator_exec._worker.dropped import WRITER
 from curator_exec._worker.events import WorkerEvent
 
 Outputs = tuple[Sequence[TaskId], Sequence[Encoded]]
@@ -152,8 +153,10 @@ class Phase:
     def _account(self, event: Processed) -> None:
         account, sources, ledger = event.account, self._sources, self._ledger
         sources.meet_all(account.sources)
+        sources.count(account.source_counts)
         for stage, counters in account.counters.items():
-            self._stats.count(stage, counters)
+            if stage != WRITER:
+                self._stats.count(stage, counters)
             for task_id, name in counters.claims:
                 sources.claim(stage, task_id, name)
         errors = [error for fault in account.failures if (error := self._context.policy.task_failed(fault))]

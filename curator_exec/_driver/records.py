@@ -36,12 +36,14 @@ class Finished(msgspec.Struct, tag="finished"):
     Attributes:
         outputs: For each key: the tasks that it gave, each after the rest of its id. None if they were not kept.
         claims: The position of a key, a stage, and what that stage claimed for that source.
+        counts: For each key: its stages' counts, as `_worker.stored_counts` packs them. Older formats had none.
     """
 
     phase: float
     keys: list[str]
     outputs: list[bytes | None]
     claims: list[tuple[int, str, bytes]]
+    counts: list[bytes | None] = []
 
 
 class Forgotten(msgspec.Struct, tag="forgotten"):
@@ -56,6 +58,7 @@ class Regrouped(msgspec.Struct, tag="regrouped"):
     phase: float
     digest: str
     outputs: bytes
+    counts: bytes | None = None
 
 
 class Voided(msgspec.Struct, tag="voided"):

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import itertools
 import os
+import pkgutil
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
@@ -15,6 +16,7 @@ import attrs
 
 from curator_exec import persistence
 from curator_exec._authoring.context import RunInfo, TaskId
+from curator_exec._authoring.stage import Stage
 from curator_exec._driver import hooks
 from curator_exec._driver.changes import PipelineIdentity, fingerprint
 from curator_exec._driver.engine import Connection
@@ -36,10 +38,13 @@ from curator_exec._planning.paths import OwnedPaths, own_paths
 from curator_exec._planning.registry import find_backend
 from curator_exec._reporting.observer import Observer
 from curator_exec._reporting.result import RunResult
-from curator_exec._spec.spec import BarrierSpec, PhaseSpec, PipelineSpec
+from curator_exec._spec.compiler import spec_of
+from curator_exec._spec.spec import BarrierSpec, PhaseSpec, PipelineSpec, StageSpec
 from curator_exec._util.scratch import scratch_folder
 from curator_exec._worker.codec import Encoded, decode
+from curator_exec._worker.dropped import WRITER
 from curator_exec._worker.ids import Ids
+from curator_exec._worker.stored_counts import CountsSum, packed
 
 if TYPE_CHECKING:
     from curator_exec._driver.checkpoint import Checkpoint
@@ -51,6 +56,7 @@ class Run:
     Args:
         watch: For a `Pool`, whose inputs never block. It is called before each poll, and may raise.
         paths: Files of the caller's own, to be checked against the stages' paths.
+        drop_log: For a preview. It gets the dropped rows, in place of the writer of `write_dropped`.
     """
 
     def __init__(
@@ -61,12 +67,15 @@ class Run:
         watch: Callable[[], None] | None = None,
         *,
         paths: Sequence[PathUse] = (),
+        drop_log: Stage | None = None,
     ) -> None:
         self._paths = paths
         self._backend = find_backend(options.backend, has_address=bool(options.address))
         if missing := self._backend.missing():
             raise UnsupportedError(missing)
-        spec = attrs.evolve(spec, has_source=inputs is None)
+        spec = attrs.evolve(
+            spec, has_source=inputs is None, dropped_writer=_dropped_writer(options, drop_log)
+        )
         self._spec, self._inputs, self._options, self._watch = spec, inputs, options, watch
         self._checkpoint: Checkpoint | None = None
         self._index = Index()
@@ -134,6 +143,7 @@ class Run:
             checkpointed=self._checkpoint is not None,
             resumed=bool(self._checkpoint and self._checkpoint.holds_work),
             keeps_work=options.on_change == "keep",
+            keeps_dropped=spec.dropped_writer is not None,
         )
         with interruptible():
             hooks.before_run(spec, run, self._index)
@@ -151,6 +161,8 @@ class Run:
         if self._checkpoint:
             self._index.forget_unmet()
             self._checkpoint.save(now=True)
+        if options.write_dropped:
+            self._stats.name_untraced_rows()
         if not self._watch:
             writers = [stage.name for stage in spec.stages if self._index.has_files(stage.name)]
             self._stats.observer.check_rows(writers, collected=options.collect)
@@ -219,6 +231,7 @@ class Run:
                         else:
                             yield opened(ids, items, self._spec.stages[-1].name, connection.policy, sources)
                 finally:
+                    self._stats.count_earlier(sources.earlier.total(), sources.without_counts)
                     if not number:
                         self._stats.skipped(sources.skipped)
                 if phase.barrier is None:
@@ -273,15 +286,22 @@ class Run:
         if self._checkpoint:
             if stored := self._index.regrouped(number, digest):
                 with hooks.blamed_on(barrier.name, "regroup"):
-                    tasks: list[Any] = persistence.loads(stored)
+                    tasks: list[Any] = persistence.loads(stored.outputs)
                 if hooks.can_reuse(barrier, tasks):
+                    self._stats.count_earlier(CountsSum(filter(None, [stored.counts])).total())
                     return tasks
             self._checkpoint.void_after(number)
         with interruptible():
-            tasks = hooks.regroup(barrier, found, self._stats)
-        if self._checkpoint:
+            tasks, counters = hooks.regroup(barrier, found, self._spec.dropped_writer)
+        self._stats.count(barrier.name, counters)
+        for task_id, claim in counters.claims:
+            self._index.claim(WRITER, claim, task_id, None)
+        # The checkpoint vouches only for the files of sources, so a barrier that wrote dropped rows must run again.
+        if self._checkpoint and not counters.claims:
             with hooks.blamed_on(barrier.name, "regroup"):
-                self._checkpoint.add_regrouped(number, digest, persistence.dumps(tasks))
+                self._checkpoint.add_regrouped(
+                    number, digest, persistence.dumps(tasks), packed({barrier.name: counters})
+                )
         return tasks
 
     def _how_to_resume(self) -> str:
@@ -290,3 +310,12 @@ class Run:
                 f"stopped. Finished work is kept in {self._checkpoint.folder}: run the same command to resume"
             )
         return "stopped. To be able to resume, run with checkpoint_dir=FOLDER (--checkpoint-dir FOLDER)"
+
+
+def _dropped_writer(options: RunOptions, writer: Stage | None) -> StageSpec | None:
+    """Writing rows is the stage library's job, and the core does not import that."""
+    if options.write_dropped is not None:
+        writer = pkgutil.resolve_name("curator_exec_stages._base.dropped:DroppedRowsWriter")(
+            options.write_dropped
+        )
+    return cast(StageSpec, spec_of(writer, WRITER, ())) if writer else None

@@ -14,11 +14,13 @@ from curator_exec._driver.index import Index
 from curator_exec._model.errors import BackendError, StageError
 from curator_exec._model.routes import Source, source_of
 from curator_exec._worker.codec import AS_THEY_ARE, Encoded, decode
+from curator_exec._worker.stored_counts import CountsSum, packed
 
 if TYPE_CHECKING:
     from curator_exec._driver.checkpoint import Checkpoint
 
 _MET_AT_ONCE = 10_000
+_MOST_COUNTS_HELD = 32
 
 
 class _Open(NamedTuple):
@@ -27,6 +29,7 @@ class _Open(NamedTuple):
     row: int
     key: str
     outputs: list[tuple[TaskId, Encoded]]
+    counts: list[bytes]
 
 
 class SourceTracker:
@@ -39,6 +42,8 @@ class SourceTracker:
     Attributes:
         skipped: How many sources the checkpoint held as finished.
         without_outputs: How many of those were finished by a run that did not keep their outputs.
+        earlier: The counts that were stored with them.
+        without_counts: How many of them were finished by a release that stored none.
     """
 
     def __init__(
@@ -54,11 +59,12 @@ class SourceTracker:
         self._before, self._keeps_outputs = before, keeps_outputs
         self._hashes: dict[TaskId, hashlib.blake2b] = {}  # Of the keys that each branch has found, in order.
         self._open: dict[Source | None, _Open] = {}
-        self._unsaved: list[tuple[int, str, bytes | None]] = []
+        self._unsaved: list[tuple[int, str, bytes | None, bytes | None]] = []
         self._stored: list[tuple[Source, bytes]] = []
         self._finished_keys: frozenset[str] = frozenset()
         self._is_repeatable = True
-        self.skipped = self.without_outputs = 0
+        self.skipped = self.without_outputs = self.without_counts = 0
+        self.earlier = CountsSum()
 
     @property
     def recorded(self) -> bool:
@@ -84,13 +90,13 @@ class SourceTracker:
         for at in range(0, len(found), _MET_AT_ONCE):
             some = found[at : at + _MET_AT_ONCE]
             met = self._index.meet(self._phase, [known or f"{self._before}.{n}" for n, known in some])
-            for (source, _), (row, key, is_finished, outputs) in zip(some, met, strict=True):
+            for (source, _), (row, key, is_finished, outputs, counts) in zip(some, met, strict=True):
                 self._hash(() if isinstance(source, int) else source[:-1]).update(f"{key}\n".encode())
                 needs_work.append(not is_finished)
                 if is_finished:
-                    self._skip(source, outputs)
+                    self._skip(source, outputs, counts)
                 elif key not in self._finished_keys:
-                    self._open[source] = _Open(row, key, [])
+                    self._open[source] = _Open(row, key, [], [])
                 else:
                     raise BackendError(
                         "a task has replaced a file of a finished source in another branch: give each file "
@@ -106,6 +112,14 @@ class SourceTracker:
         except StageError:
             self.fail(task_id)
             raise
+
+    def count(self, counts: Iterable[tuple[Source, bytes]]) -> None:
+        """Note counts that are to be stored with their sources."""
+        for source, data in counts:
+            if found := self._open.get(source):
+                found.counts.append(data)
+                if len(found.counts) > _MOST_COUNTS_HELD:
+                    found.counts[:] = [_summed(found.counts)]
 
     def keep(self, ids: Sequence[TaskId], items: Iterable[Encoded]) -> None:
         """Note the phase's outputs, to be stored with their sources if `keeps_outputs` is set."""
@@ -135,7 +149,7 @@ class SourceTracker:
                     outputs = _stored(found.outputs) if self._keeps_outputs else None
                 except Exception:  # It cannot be unpickled. Whoever opens it reports that.
                     continue
-                self._unsaved.append((found.row, found.key, outputs))
+                self._unsaved.append((found.row, found.key, outputs, _summed(found.counts)))
 
     def save(self) -> None:
         """Pass finished sources on to the checkpoint."""
@@ -145,8 +159,12 @@ class SourceTracker:
                 self._unsaved = []
             self._checkpoint.save()
 
-    def _skip(self, source: Source, outputs: bytes | None) -> None:
+    def _skip(self, source: Source, outputs: bytes | None, counts: bytes | None) -> None:
         self.skipped += 1
+        if counts is None:
+            self.without_counts += 1
+        else:
+            self.earlier.add(counts)
         if outputs is None:
             self.without_outputs += 1
         elif self._keeps_outputs:
@@ -161,6 +179,10 @@ class SourceTracker:
 def owned(item: Encoded) -> Encoded:
     """`item` with copies of its large buffers, which the engine may use again."""
     return tuple(map(bytes, item)) if isinstance(item, tuple) else item
+
+
+def _summed(counts: list[bytes]) -> bytes:
+    return counts[0] if len(counts) == 1 else packed(CountsSum(counts).total())
 
 
 def _id_of(source: Source) -> TaskId:

@@ -10,6 +10,7 @@ from curator_exec._planning.engine import Notice, StepLoad
 from curator_exec._reporting.observer import Observer
 from curator_exec._reporting.result import Failure, RunResult, StageStats, StepStatus, WorkerRecord
 from curator_exec._spec.spec import PipelineSpec
+from curator_exec._worker.dropped import UNTRACED
 from curator_exec._worker.events import WorkerEvent
 from curator_exec._worker.ids import format_id
 from curator_exec._worker.messages import ErrorInfo, StageCounters, add_counts
@@ -70,6 +71,22 @@ class StatsCollector:
     def count(self, stage: str, counters: StageCounters) -> None:
         """Add to a stage's counts."""
         add_counts(self._result.stages[stage], counters)
+
+    def count_earlier(self, counts: Mapping[str, StageCounters], uncounted: int = 0) -> None:
+        """Add the counts of work that the checkpoint held as finished. `uncounted` sources came without any."""
+        for stage, counters in counts.items():
+            add_counts(self._result._earlier.setdefault(stage, StageStats()), counters)
+        self._result._uncounted += uncounted
+
+    def name_untraced_rows(self) -> None:
+        """At the end of a run with `write_dropped`: name the stages whose dropped rows could not all be found."""
+        for name, stats in self._result.stages.items():
+            if rows := stats.metrics.get(UNTRACED):
+                text = (
+                    f"stage {name!r} gave {rows:,} fewer rows than it got, and built them anew, so write_dropped "
+                    "cannot tell whether it dropped any. If it does, have it use batch.drop_rows(reasons)"
+                )
+                self.notice(Notice(text))
 
     def fail(self, fault: ErrorInfo) -> None:
         """List a task that a stage gave up on."""

@@ -24,6 +24,8 @@ PYTHON = "the version of Python"
 RESULTS_VERSION = "how curator-exec computes its results"
 _UNTRACKED = "curator_exec.toolkit.untracked(...)"
 _UNSEEN = "unseen"
+_MOST_ITEMS_SHOWN = 50
+_SCALARS = str, os.PathLike, int, float
 SLACK_S = 60  # A run goes on for a moment after its last record, and two machines' clocks differ.
 
 
@@ -268,12 +270,21 @@ def _values(stage: Stage) -> Iterator[tuple[str, Held]]:
 
 def _shown(name: str, held: Held) -> str | None:
     """A value for messages, if it is known to be harmless. The library's stages take no secret as plain text."""
-    values = held.value if isinstance(held.value, list | tuple) and name == "path" else [held.value]
-    is_text = not held.is_users and all(isinstance(value, str | os.PathLike) for value in values)
-    if secrets.is_harmless(name, held.value) or (is_text and not secrets.is_secret_name(name)):
+    if _is_plain(name, held.value, trusts_text=not held.is_users):
         text = describe(held.value)
         return text if len(text) <= 200 and "://" not in text and secrets.hidden(text) == text else None
     return None
+
+
+def _is_plain(name: str, value: object, *, trusts_text: bool) -> bool:
+    if isinstance(value, list | tuple | set | frozenset | Mapping) and len(value) <= _MOST_ITEMS_SHOWN:
+        if isinstance(value, Mapping):  # Headers and options may hold keys, in the library too.
+            return all(secrets.is_harmless(name, item) for pair in value.items() for item in pair)
+        return all(
+            isinstance(item, _SCALARS) and _is_plain(name, item, trusts_text=trusts_text) for item in value
+        )
+    is_text = trusts_text and isinstance(value, str | os.PathLike) and not secrets.is_secret_name(name)
+    return is_text or secrets.is_harmless(name, value)
 
 
 def _is_default(value: object, default: object) -> bool:

@@ -283,7 +283,7 @@ class Walk:
         if not is_users_module or code.uses_whole(key):
             return self._named(label, value)
         if value in above:
-            return value.__name__
+            return str(value.__name__)
         members = vars(value)
         texts = [
             self._reached(label, members[a], code, a, (*above, value))

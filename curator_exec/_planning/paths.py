@@ -71,7 +71,9 @@ class OwnedPaths:
 @contextlib.contextmanager
 def naming_outputs(spec: PipelineSpec) -> Iterator[None]:
     """Makes `run_outputs` answer. It cannot use `declared_paths`, for which the readers must list their input."""
-    folders = (folder for each in spec.stages for folder in getattr(each.stage, "_output_folders", tuple)())
+    folders = (
+        folder for each in spec.with_hooks for folder in getattr(each.stage, "_output_folders", tuple)()
+    )
     token = output_folders.set(tuple(folder.resolved() for folder in folders))
     try:
         yield
@@ -101,6 +103,7 @@ def own_paths(spec: PipelineSpec, *others: PathUse) -> Iterator[OwnedPaths]:
 def _checked(spec: PipelineSpec, others: Iterable[PathUse]) -> list[_Use]:
     as_written = {name: group.name for group in spec.groups if group.kind != "fork" for name in group.stages}
     named = [(use, as_written.get(s.name, s.name)) for s in spec.stages for use in s.stage.declared_paths()]
+    others = [*(spec.dropped_writer.stage.declared_paths() if spec.dropped_writer else ()), *others]
     uses = []
     for use, stage in (*named, *((use, "") for use in others)):
         owner = stage and f" of stage {stage!r}"

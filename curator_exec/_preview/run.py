@@ -19,7 +19,7 @@ from curator_exec._driver.run import Run
 from curator_exec._model import routes
 from curator_exec._model.errors import SpecError
 from curator_exec._preview.compare import compare
-from curator_exec._preview.stages import Probe, Unwritten, first_rows, limited
+from curator_exec._preview.stages import DropLog, Probe, Unwritten, first_rows, limited
 from curator_exec._preview.text import as_text
 from curator_exec._reporting.result import RunResult
 from curator_exec._spec.compiler import compile_members, line_up, spec_of
@@ -54,7 +54,8 @@ def preview(
         groups = [
             attrs.evolve(g, stages=s) for g in whole.groups if (s := tuple(n for n in g.stages if n in kept))
         ]
-        result, probes = _run(name, specs, groups, inputs, rows, folder)
+        drop_log = DropLog({stage: logs[stage] for stage in kept})
+        result, probes = _run(name, specs, groups, inputs, rows, folder, drop_log)
 
     effects = {}
     for group in groups:
@@ -99,6 +100,7 @@ def _run(
     inputs: Iterable[Any] | None,
     rows: int,
     folder: str,
+    drop_log: DropLog,
 ) -> tuple[RunResult, dict[str, list[Log]]]:
     """The source runs first, alone, so that it can be stopped. Gives what went into and came out of each group."""
     source = specs[: len(groups[0].stages)] if inputs is None and groups[0].kind != "fork" else []
@@ -110,7 +112,7 @@ def _run(
     for spec in specs[len(source) :]:
         _refuse_writing(spec, folder)
     line, probes = _probed(specs[len(source) :], [g for g in groups[bool(source) :] if g.kind != "fork"])
-    result = Run(line_up(name, line or [_probe(Log(), ())]), inputs, _OPTIONS).collect()
+    result = Run(line_up(name, line or [_probe(Log(), ())]), inputs, _OPTIONS, drop_log=drop_log).collect()
     if earlier:
         result.stages |= earlier.stages
         result.failures[:0] = earlier.failures

@@ -8,11 +8,12 @@ import inspect
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
 from typing import Any
 
-from curator_exec._authoring.context import task_ids
-from curator_exec._authoring.preview import Log
+from curator_exec._authoring.context import DroppedRows, task_ids
+from curator_exec._authoring.preview import Drop, Log
 from curator_exec._authoring.stage import ProcessingStage
 from curator_exec._model.routes import NO_INPUT
 from curator_exec._preview.compare import Row
+from curator_exec._reporting.formatting import number
 from curator_exec._worker.faults import rows_in
 
 
@@ -43,6 +44,25 @@ class Probe(ProcessingStage[Any, Any]):
             return NO_INPUT
         Log.add(self._log, (task_ids()[0], list(map(Row.of, _rows_of(task)))))
         return task
+
+
+class DropLog(ProcessingStage[Any, Any]):
+    """Takes the place of the writer of dropped rows, and adds those that each stage reports to its log."""
+
+    def __init__(self, logs: Mapping[str, Log]) -> None:
+        self._logs = {stage: id(log) for stage, log in logs.items()}
+
+    def process(self, task: tuple[str, Sequence[DroppedRows]]) -> None:
+        stage, reported = task[0], (drops for drops in task[1] if drops.is_reported)
+        for drops in reported:
+            rows = drops.rows.to_pylist() if hasattr(drops.rows, "to_pylist") else drops.rows
+            for row, reason, value in zip(rows, drops.reasons, drops.values, strict=True):
+                detail = getattr(reason, "detail", None) or (None if value is None else _as_text(value))
+                Log.add(self._logs.get(stage, 0), Drop(row, str(reason), detail))
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else number(value)
 
 
 def _rows_of(task: Any) -> list[Any]:

@@ -48,7 +48,7 @@ def as_text(
         if effect.changed:
             examples += ["", f"{printable(name)} changed {counted(len(effect.changed), 'row')}"]
             examples += (line for pair in effect.changed[:_CHANGES_SHOWN] for line in _change(*pair))
-    title = printable(f"Preview of {result.name}, on the first {counted(rows, 'row')} at most")
+    title = printable(f"Preview of {result.name}, on at most {counted(rows, 'row')}")
     rest = [printable(f"Not run, as they follow a writer: {', '.join(unrun)}")] * bool(unrun)
     return "\n".join([title, *grid(table, left=(0, 5)), *rest, *examples])
 

@@ -53,6 +53,11 @@ def number(amount: Any) -> str:
     return f"{value:.4g}"
 
 
+def percent(share: float) -> str:
+    """A share in whole percent. It is "0%" or "100%" only if it is exactly that."""
+    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
 def rate(value: float) -> str:
     """A rate to two or three digits."""
     for suffix in ("", "k", "M", "G"):

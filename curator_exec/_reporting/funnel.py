@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 import attrs
 
@@ -11,6 +13,9 @@ from curator_exec._model import routes
 from curator_exec._reporting.formatting import finite, largest
 from curator_exec._reporting.records import RunRecord, StageStats
 from curator_exec._spec.spec import StageGroup
+from curator_exec._worker.messages import add_counts
+
+Record = TypeVar("Record", bound=RunRecord)
 
 
 @attrs.frozen
@@ -53,9 +58,24 @@ def totals(result: RunRecord) -> dict[str, StageStats]:
             peak_memory=max(part.peak_memory for part in parts),
             drops=_summed([part.drops for part in parts]),
             metrics=_summed([part.metrics for part in parts]),
+            distributions={name: each for part in parts for name, each in part.distributions.copy().items()},
             workers_per_node={node: max(p.workers_per_node.get(node, 0) for p in parts) for node in nodes},
         )
     return found
+
+
+def whole_job(result: Record) -> Record:
+    """A copy whose counts also cover the work that the checkpoint held as finished."""
+    job = copy.copy(result)
+    job.stages, job._earlier, job._uncounted = copy.deepcopy(result.stages), {}, 0
+    if result._uncounted:
+        job.notes = [
+            *result.notes,
+            "the counts leave out the work of a release before 0.3.0, which stored none",
+        ]
+    for name in job.stages.keys() & result._earlier.keys():
+        add_counts(job.stages[name], result._earlier[name])
+    return job
 
 
 def _summed(counts: Sequence[Mapping[str, float]]) -> dict[str, float]:

@@ -47,9 +47,12 @@ class Observer:
         self.report: Location | None = None
         """Where the report will go."""
         if report is not None:
+            from curator_exec._reporting.arguments import described
             from curator_exec._reporting.saving import checked_path
 
             self.report = checked_path(report)
+            if result._spec and self.report.name.lower().endswith(".json"):
+                result._described = described(result._spec)  # Before the stages' hooks add to their state.
         for stage in result._spec.stages if result._spec else ():
             secrets.remember_stage(stage.stage)
         self._result, self._wants_table = result, progress is True

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import attrs
 
+from curator_exec._model.distribution import Distribution
 from curator_exec._model.errors import CuratorError
 from curator_exec._spec.spec import PipelineSpec, StepSpec
 
@@ -50,6 +51,7 @@ class StageStats:
     Attributes:
         dropped: Tasks that gave no output.
         drops: Rows by the reason that the stage gave to `count_dropped`.
+        distributions: What the stage passed to `observe`, by name.
         restarts: Worker processes that were replaced, after a death, a timeout or `max_calls`.
         peak_memory: The most bytes that one of its worker processes held. Fused stages share the figure.
         workers_per_node: The most workers that it had at once, by node id.
@@ -68,6 +70,7 @@ class StageStats:
     peak_memory: int = 0
     drops: dict[str, float] = attrs.field(factory=dict)
     metrics: dict[str, float] = attrs.field(factory=dict)
+    distributions: dict[str, Distribution] = attrs.field(factory=dict)
     workers_per_node: dict[str, int] = attrs.field(factory=dict)
 
 
@@ -141,6 +144,10 @@ class RunRecord:
     sources_skipped: int = 0
     notes: list[str] = attrs.field(factory=list)
     _spec: PipelineSpec | None = attrs.field(default=None, repr=False)
+    # The counts of the work that was not done again, and how many of its sources came without any.
+    _earlier: dict[str, StageStats] = attrs.field(factory=dict, repr=False)
+    _uncounted: int = attrs.field(default=0, repr=False)
+    _described: Mapping[str, Any] | None = attrs.field(default=None, repr=False)
     _steps: list[StepStatus] = attrs.field(factory=list, repr=False)
     _workers: list[WorkerRecord] = attrs.field(factory=list, repr=False)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from typing import Any, Self
 
 import attrs
 
@@ -26,7 +27,7 @@ class RunResult(RunRecord):
     Attributes:
         outputs: The last stage's outputs in input order. After a resume: only those of this run.
         failures: The tasks that were skipped.
-        stages: Counts by stage name, in pipeline order. A composite's children each have their own.
+        stages: This run's counts by stage name, in pipeline order. A composite's children each have their own.
         sources_skipped: Source tasks that the checkpoint already held as finished.
         notes: The run's warnings, such as fewer workers fitting than were asked for.
     """
@@ -45,6 +46,27 @@ class RunResult(RunRecord):
         from curator_exec._reporting.table import summary
 
         return hidden(summary(self))
+
+    def whole_job(self) -> Self:
+        """A copy whose `stages` also count the work that the checkpoint held as finished, as the reports do."""
+        from curator_exec._reporting.funnel import whole_job
+
+        return whole_job(self)
+
+    def to_pandas(self) -> Any:
+        """The rows of `outputs` as one `pandas.DataFrame`.
+
+        The outputs may be batches, dictionaries or data frames. Any others make up the one column "output". After
+        a writer they are paths, and this raises `CuratorError`.
+        """
+        from curator_exec._reporting.notebook import as_frame
+
+        return as_frame(self.outputs)
+
+    def _repr_html_(self) -> str:
+        from curator_exec._reporting.notebook import framed_page
+
+        return framed_page(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the report as JSON or as one self-contained HTML page, according to the suffix."""

@@ -102,12 +102,13 @@ class PipelineSpec:
     """What `Pipeline.compile` returns, and all that a backend is told about a pipeline.
 
     `has_source` says that the run has no inputs, so that its first step is called once. Until a run sets it, that is
-    assumed of a first stage that fans out.
+    assumed of a first stage that fans out. `dropped_writer` is set by a run that keeps dropped rows.
     """
 
     name: str
     phases: tuple[PhaseSpec, ...]
     groups: tuple[StageGroup, ...] = ()
+    dropped_writer: StageSpec | None = None
     has_source: bool = attrs.field()
 
     @has_source.default
@@ -118,6 +119,11 @@ class PipelineSpec:
     def steps(self) -> tuple[StepSpec, ...]:
         """The steps of all phases, in order."""
         return tuple(step for phase in self.phases for step in phase.steps)
+
+    @property
+    def with_hooks(self) -> tuple[StageSpec | BarrierSpec, ...]:
+        """All whose hooks the driver calls: the stages, and the writer of dropped rows."""
+        return (*self.stages, self.dropped_writer) if self.dropped_writer else self.stages
 
     @property
     def stages(self) -> tuple[StageSpec | BarrierSpec, ...]:

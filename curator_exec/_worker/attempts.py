@@ -11,6 +11,7 @@ from typing import Any
 import attrs
 
 from curator_exec._authoring.context import Call, TaskId, active
+from curator_exec._model.distribution import add_distribution
 from curator_exec._model.settings import Settings
 from curator_exec._util.row_calls import FatalError, RetryLaterError
 from curator_exec._worker.callers import Body, Caller, HaltedError, T
@@ -59,6 +60,8 @@ def add_reports(counters: StageCounters, call: Call, task_id: TaskId) -> None:
     for kind, name, amount in call.reports:
         if kind == "claim":
             counters.claims.append((task_id, name))
+        elif kind == "distribution":
+            add_distribution(counters.distributions, name, amount)
         elif kind == "failure":
             counters.failed_parts.append(amount)
         else:
@@ -73,7 +76,7 @@ class _Attempt(Call):
     __slots__ = ("record", "stage")
 
     def __init__(self, settings: Settings, ids: Sequence[TaskId], record: CallRecord) -> None:
-        self.ids, self.branch, self.reports = tuple(ids), settings.branch, []
+        self.ids, self.branch, self.reports, self.dropped = tuple(ids), settings.branch, [], None
         self.stage, self.record = settings.name, record
 
 

@@ -26,11 +26,13 @@ class Account:
     Attributes:
         counters: By stage name.
         sources: The position and identity of each output of a source stage, if the run has a checkpoint.
+        source_counts: In such a run, each source's share of `counters`, as `stored_counts.packed` gives it.
     """
 
     counters: dict[str, StageCounters] = attrs.field(factory=dict)
     failures: list[ErrorInfo] = attrs.field(factory=list)
     sources: list[tuple[Source, str]] = attrs.field(factory=list)
+    source_counts: list[tuple[Source, bytes]] = attrs.field(factory=list)
     events: list[WorkerEvent] = attrs.field(factory=list)
 
     def count(self, stage: str) -> StageCounters:
@@ -43,6 +45,7 @@ class Account:
             self.count(stage).add(counters)
         self.failures += other.failures
         self.sources += other.sources
+        self.source_counts += other.source_counts
         self.events += other.events
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 
 from curator_exec._authoring.composite import Fork
-from curator_exec._authoring.context import TaskId, active
+from curator_exec._authoring.context import DroppedRows, TaskId, active
 from curator_exec._authoring.stage import ProcessingStage
 from curator_exec._model import routes
 from curator_exec._model.settings import Settings
@@ -21,8 +21,17 @@ from curator_exec._worker.attempts import Attempts, GaveUpError, WrongLengthErro
 from curator_exec._worker.bundle import Bundle
 from curator_exec._worker.callers import Caller, HaltedError
 from curator_exec._worker.codec import Encoded, decode, encode
-from curator_exec._worker.faults import ABSENT, SkippedRows, rows_in, rows_out, snapshot, with_input
-from curator_exec._worker.messages import numbered_key
+from curator_exec._worker.dropped import WRITER, DropTracer, rows_of_failed, write_drops
+from curator_exec._worker.faults import (
+    ABSENT,
+    SkippedRows,
+    error_info,
+    rows_in,
+    rows_out,
+    snapshot,
+    with_input,
+)
+from curator_exec._worker.messages import StageCounters, numbered_key
 from curator_exec._worker.outbox import Outbox
 from curator_exec._worker.pausing import PausedCalls, can_pause
 
@@ -34,6 +43,8 @@ class Step:
     Attributes:
         finished: For a source stage in a run with a checkpoint: the keys of the sources to skip.
         identify: Gives a source its identity in the checkpoint.
+        counts_by_source: Whether the run's checkpoint needs each source's counts.
+        dropped_writer: The stage that takes all dropped rows, if the run keeps them.
         rows_left: For each task whose rows are being called: how many have yet to end.
         usual_rows: How many rows the latest such task had.
     """
@@ -44,6 +55,8 @@ class Step:
     keep_failed: bool
     finished: Set[str] | None
     identify: Callable[[Any], str]
+    counts_by_source: bool = False
+    dropped_writer: ProcessingStage[Any, Any] | None = None
     rows_left: dict[TaskId, int] = attrs.field(factory=dict)
     usual_rows: int = 0
     paused_calls: PausedCalls = attrs.field(factory=PausedCalls)
@@ -115,13 +128,15 @@ class Calls:
             # After a verdict the task stays unopened, since opening it may be what killed its workers.
             known = None if task is ABSENT and error.fault.traceback else task
             fault, task = with_input(error.fault, known, item, keep=self._step.keep_failed)
-            counters = outbox.account.count(settings.name)
+            counters = self._counters(outbox, k, task_id)
             counters.tasks_in += 1
             counters.rows_in += rows_in(task) if task_id else 0
             outbox.account.failures.append(fault)
             if settings.on_error == "raise":
                 outbox.must_stop = True
                 self._caller.stopped |= self._caller.overlaps
+            elif self._step.dropped_writer:
+                self._write_drops(outbox, k, task_id, rows_of_failed(task, fault))
 
     async def _call(
         self,
@@ -138,7 +153,7 @@ class Calls:
         async def body() -> Outbox:
             nonlocal made
             tasks, earlier, made = fresh(), made, None
-            rows = list(map(rows_in, tasks))
+            rows, tracer = list(map(rows_in, tasks)), self._tracer(tasks)
             if self._batched[k]:
                 returned: Any = stage.process_batch(tasks)
             else:
@@ -153,11 +168,14 @@ class Calls:
             is_sure = len(ids) == 1 and type(slots[0]) is not GeneratorType and not self._caller.overlaps
             target = outbox if is_sure else outbox.draft()
             for task_id, count, slot in zip(ids, rows, slots, strict=True):
-                await self._pass_on(target, k, task_id, count, slot)
+                await self._pass_on(target, k, task_id, count, slot, tracer)
+            if tracer:
+                self._end_trace(target, k, ids, tracer, slots)
             return target
 
-        counters = outbox.account.count(settings.name)
-        filled = await self._attempts.run(counters, k, ids, body, can_repeat=can_repeat)
+        filled = await self._attempts.run(
+            self._counters(outbox, k, ids[0]), k, ids, body, can_repeat=can_repeat
+        )
         if filled is not outbox:
             outbox.extend(filled)
 
@@ -167,7 +185,7 @@ class Calls:
         """The limits, the retries and the failure policy apply to each row."""
         stage, settings = self._stages[k], self._settings[k]
         assert isinstance(stage, RowCalls)
-        attempt = functools.partial(self._attempts.run, outbox.account.count(settings.name), k, [task_id])
+        attempt = functools.partial(self._attempts.run, self._counters(outbox, k, task_id), k, [task_id])
 
         async def split() -> tuple[Any, int, Sequence[Any]]:
             (task,) = fresh()
@@ -193,7 +211,10 @@ class Calls:
 
         async def join() -> None:
             _reports().extend(("failure", "", part) for part in skipped.in_order())
-            await self._pass_on(outbox, k, task_id, count, stage.join_rows(task, rows, found))
+            tracer = self._tracer([task])
+            await self._pass_on(outbox, k, task_id, count, slot := stage.join_rows(task, rows, found), tracer)
+            if tracer:
+                self._end_trace(outbox, k, [task_id], tracer, [slot])
 
         task, count, rows = await attempt(split, is_limited=False, can_repeat=can_repeat)
         found: list[list[Any] | None] = [None] * len(rows)
@@ -203,10 +224,12 @@ class Calls:
         del self._step.rows_left[task_id]
         await attempt(join, is_limited=False)
 
-    async def _pass_on(self, outbox: Outbox, k: int, task_id: TaskId, rows: int, slot: Any) -> None:
+    async def _pass_on(
+        self, outbox: Outbox, k: int, task_id: TaskId, rows: int, slot: Any, tracer: DropTracer | None
+    ) -> None:
         """Give what stage `k` made of one task to the later stages. A generator's outputs go one at a time."""
         stage, settings = self._stages[k], self._settings[k]
-        counters, paused_calls = outbox.account.count(settings.name), self._step.paused_calls
+        counters, paused_calls = self._counters(outbox, k, task_id), self._step.paused_calls
         is_source = routes.source_of(task_id) is None and type(stage) is not Fork
         seen: Counter[str] | None = Counter() if is_source and self._step.finished is not None else None
         number = stage.first_marker if type(stage) is Fork else 0
@@ -216,6 +239,8 @@ class Calls:
             nonlocal given, passed
             if output is None:
                 return
+            if tracer:
+                tracer.add_output(output)
             count, later = rows_out(output), self.next_stage(k + 1, output_id)
             is_new = seen is None or self._is_new_source(outbox, output_id, output, seen)
             if is_new and later is None:
@@ -253,6 +278,28 @@ class Calls:
             )
         if not passed:
             outbox.dropped.append(task_id)
+
+    def _counters(self, outbox: Outbox, k: int, task_id: TaskId) -> StageCounters:
+        source = routes.source_of(task_id) if self._step.counts_by_source else None
+        return outbox.count(self._settings[k].name, source)
+
+    def _tracer(self, tasks: Sequence[Any]) -> DropTracer | None:
+        return DropTracer(active.call, tasks) if self._step.dropped_writer and active.call else None
+
+    def _end_trace(
+        self, outbox: Outbox, k: int, ids: Sequence[TaskId], tracer: DropTracer, slots: Sequence[Any]
+    ) -> None:
+        is_unread = outbox.discards and self.next_stage(k + 1, ids[0]) is None
+        for position, drops in tracer.drops(slots, may_return_nothing=is_unread).items():
+            self._write_drops(outbox, k, ids[position], drops)
+
+    def _write_drops(self, outbox: Outbox, k: int, task_id: TaskId, drops: Sequence[DroppedRows]) -> None:
+        if drops and (writer := self._step.dropped_writer):
+            stage = self._settings[k].name
+            try:
+                outbox.account.count(WRITER).claims += write_drops(writer, stage, task_id, drops)
+            except Exception as error:  # It is no fault of the task's, so on_error must not skip it.
+                raise HaltedError(error_info(WRITER, error, task_id)) from None
 
     def _is_new_source(self, outbox: Outbox, task_id: TaskId, task: Any, seen: Counter[str]) -> bool:
         """Report a source to the checkpoint, and say whether that lacks it."""

@@ -13,6 +13,7 @@ from typing import Any
 
 from curator_exec._authoring.context import Call, TaskId, active
 from curator_exec._authoring.function import FunctionStage
+from curator_exec._model import routes
 from curator_exec._worker.attempts import add_reports
 from curator_exec._worker.callers import HaltedError, run_now
 from curator_exec._worker.calls import Calls, Step
@@ -22,7 +23,9 @@ from curator_exec._worker.forks import exit_if_forked
 from curator_exec._worker.ids import Ids, numbered
 from curator_exec._worker.journal import Journal
 from curator_exec._worker.log_capture import LogCapture
+from curator_exec._worker.messages import StageCounters
 from curator_exec._worker.outbox import PART_BYTES, Outbox
+from curator_exec._worker.stored_counts import packed
 
 
 class _NumberedCall(Call):
@@ -31,7 +34,7 @@ class _NumberedCall(Call):
     __slots__ = ("number", "prefix")
 
     def __init__(self, prefix: TaskId) -> None:
-        self.prefix, self.number, self.branch, self.reports = prefix, 0, (), []
+        self.prefix, self.number, self.branch, self.reports, self.dropped = prefix, 0, (), [], None
 
     @property
     def ids(self) -> tuple[TaskId, ...]:  # type: ignore[override]
@@ -42,6 +45,7 @@ def is_plain(step: Step) -> bool:
     """Whether each call takes one task and is made once, with nothing to record for it."""
     return not (
         step.keep_failed
+        or step.dropped_writer
         or any(stage._batches() for stage in step.stages)
         or any(s.retries or s.timeout_s or s.max_calls or s.per_row or s.concurrent for s in step.settings)
     )
@@ -64,7 +68,10 @@ def run_plain_calls(
         (k, stage.function if type(stage) is FunctionStage else stage.process, settings.name)
         for k, (stage, settings) in enumerate(zip(step.stages, step.settings, strict=True))
     ]
-    counted = [outbox.account.count(settings.name) for settings in step.settings]
+    source = routes.source_of(ids.prefix) if step.counts_by_source else None
+    # Where each task is a source, the loop ends at the first whose counts are not the usual ones.
+    are_sources, has_reported = step.counts_by_source and source is None, False
+    counted = [StageCounters() if are_sources else outbox.count(each.name, source) for each in step.settings]
     last, call = len(stages) - 1, _NumberedCall(ids.prefix)
     reports, cursor = call.reports, journal.write_numbered(ids.prefix, ids.numbers[0])
     # Only what departs from "one row in, one row out" is counted in the loop. `surplus[k]` is what enters stage k.
@@ -107,6 +114,7 @@ def run_plain_calls(
                     busy[k] += now - before
                     before = now
                     if reports:
+                        has_reported = True
                         add_reports(counted[k], call, call.ids[0])
                     if slot is None:
                         drops[k] += 1
@@ -125,6 +133,8 @@ def run_plain_calls(
             done += 1
             if before > deadline or nbytes >= PART_BYTES or caller.stopped:
                 break
+            if are_sources and (has_reported or any(drops) or any(surplus)):
+                break
     finally:
         active.call = None
     arrived = done + bool(unusual)
@@ -140,6 +150,9 @@ def run_plain_calls(
         arrived -= drops[position]
         counters.tasks_out += arrived
         counters.rows_out += arrived + surplus[position + 1]
+    if are_sources:
+        names = [each.name for each in step.settings]
+        _count_by_source(outbox, dict(zip(names, counted, strict=True)), ids[: done + bool(unusual)])
     if numbers:
         outbox.add_bundle(numbered(ids.prefix, numbers), outputs, nbytes)
     if unusual:
@@ -154,6 +167,20 @@ def _returned(slot: Any, reports: list[Any]) -> Any:
     assert active.call is not None
     active.call.reports += reports
     return slot
+
+
+def _count_by_source(outbox: Outbox, counted: dict[str, StageCounters], ids: Sequence[TaskId]) -> None:
+    """Share the counts out. Each task but the last was one row that passed every stage and reported nothing."""
+    *usual, last = map(routes.source_of, ids)
+    each = {
+        name: StageCounters(1, 1, 1, 1, busy_s=total.busy_s / len(ids)) for name, total in counted.items()
+    }
+    data = packed(each)
+    outbox.account.source_counts += ((source, data) for source in usual if source is not None)
+    for name, total in counted.items():
+        outbox.account.count(name).add(each[name].times(len(usual)))
+        total.add(each[name].times(-len(usual)))
+        outbox.count(name, last).add(total)
 
 
 def _raise(error: BaseException) -> Any:

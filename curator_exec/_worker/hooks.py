@@ -24,6 +24,7 @@ class Hooks:
 
     Attributes:
         stages: Those that are set up.
+        dropped_writer: The stage that takes their dropped rows, if the run keeps them.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class Hooks:
     ) -> None:
         self._assignment, self._context, self._logs, self._call = assignment, context, logs, call
         self.stages: list[ProcessingStage[Any, Any]] = []
+        self.dropped_writer: ProcessingStage[Any, Any] | None = None
 
     def set_up(self, is_stopped: Callable[[], bool]) -> WorkerEvent:
         """Load each stage, prepare the node for it if no worker has, and set it up."""
@@ -43,6 +45,8 @@ class Hooks:
             try:
                 with self._logs.listening():
                     stage = pickle.loads(self._assignment.stages[k])
+                    if not k and self._assignment.dropped_writer:
+                        self.dropped_writer = pickle.loads(self._assignment.dropped_writer)
                 with self._logs.listening():  # Again, as the stage's module may have imported loguru.
                     hook = "setup_on_node"
                     self._prepare_node(k, stage)

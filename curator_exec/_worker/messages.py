@@ -8,8 +8,11 @@ from typing import Any
 import attrs
 
 from curator_exec._authoring.context import FailedPart, TaskId
+from curator_exec._model.distribution import Distribution, add_distribution
 from curator_exec._model.settings import Settings
 from curator_exec._worker.shipping import LocalCode
+
+_FIGURES = ("tasks_in", "tasks_out", "rows_in", "rows_out", "dropped", "retries", "busy_s")
 
 
 def numbered_key(identity: str, earlier: int) -> str:
@@ -24,6 +27,8 @@ class Assignment:
     Attributes:
         discards: The driver wants only the ids of the step's outputs.
         finished: For a source stage in a run with a checkpoint: the keys of the sources to skip.
+        counts_by_source: The run has a checkpoint, which keeps each source's counts.
+        dropped_writer: The pickle of the stage that takes all dropped rows, if the run keeps them.
     """
 
     run_id: str
@@ -33,6 +38,8 @@ class Assignment:
     code: LocalCode
     key: bytes | None
     keep_failed: bool
+    counts_by_source: bool = False
+    dropped_writer: bytes | None = None
     discards: bool = False
     finished: Set[str] | None = None
 
@@ -75,6 +82,7 @@ class StageCounters:
     busy_s: float = 0
     drops: dict[str, float] = attrs.field(factory=dict)
     metrics: dict[str, float] = attrs.field(factory=dict)
+    distributions: dict[str, Distribution] = attrs.field(factory=dict)
     claims: list[tuple[TaskId, str]] = attrs.field(factory=list)
     failed_parts: list[FailedPart] = attrs.field(factory=list)
 
@@ -84,14 +92,22 @@ class StageCounters:
         self.claims += other.claims
         self.failed_parts += other.failed_parts
 
+    def times(self, factor: int) -> StageCounters:
+        """The sums for `factor` sets of tasks like these. The distributions are left out."""
+        drops, metrics = ({name: factor * n for name, n in own.items()} for own in (self.drops, self.metrics))
+        figures = {field: factor * getattr(self, field) for field in _FIGURES}
+        return StageCounters(**figures, drops=drops, metrics=metrics)
 
-def add_counts(total: Any, counters: StageCounters) -> None:
+
+def add_counts(total: Any, counters: Any) -> None:
     """Add `counters` to the attributes of the same names on `total`."""
-    for field in ("tasks_in", "tasks_out", "rows_in", "rows_out", "dropped", "retries", "busy_s"):
+    for field in _FIGURES:
         setattr(total, field, getattr(total, field) + getattr(counters, field))
     for sums, counts in ((total.drops, counters.drops), (total.metrics, counters.metrics)):
         for name, amount in counts.items():
             sums[name] = sums.get(name, 0) + amount
+    for name, observed in counters.distributions.items():
+        add_distribution(total.distributions, name, observed)
 
 
 @attrs.frozen

@@ -50,6 +50,7 @@ class PausedCalls:
                 )
             if call := active.call:
                 call.reports.clear()  # They were counted with the earlier portions.
+                call.dropped = None if call.dropped is None else []
         yield from itertools.repeat(None, start)
         for number, output in enumerate(itertools.chain(head, outputs), start):
             if number > start and bundle.may_pause and outbox.nbytes >= PART_BYTES:

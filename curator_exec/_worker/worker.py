@@ -105,6 +105,7 @@ class Worker:
             settings=assignment.settings,
             caller=self._concurrent or Caller(),
             keep_failed=assignment.keep_failed,
+            counts_by_source=assignment.counts_by_source,
             finished=assignment.finished,
             identify=lambda source: self._source_keys(source),
         )
@@ -125,6 +126,7 @@ class Worker:
             self._give_up(Spent(needs_main_thread=True))
         else:
             self._step.stages = tuple(self._hooks.stages)
+            self._step.dropped_writer = self._hooks.dropped_writer
             self._step.caller.stopped |= event.kind == "failed"
             self._journal.write_hook("")
             self._emit(attrs.evolve(event, peak_memory=peak_memory()))
@@ -284,12 +286,12 @@ class Worker:
             due = self._open[:1]
         for work in due:
             ended = work.ended if isinstance(work.ended, range) else sorted(work.ended)
+            if self._concurrent:
+                work.outbox.set_busy(self._settings.name, self._busy_s)
             result = work.outbox.close(work.bundle.origin, ended)
             work.outbox, work.ended = Outbox(self._assignment.discards), range(0)
             result.is_last, result.paused, result.credit = work is finished, work.paused, credit
             result.seconds, self._busy_s, self._answered_at = self._busy_s, 0.0, now
-            if self._concurrent:
-                result.account.count(self._settings.name).busy_s = result.seconds
             nbytes = sum(bundle.nbytes for bundle in result.outputs)
             facts = {"tasks": len(ended), "seconds": result.seconds, "output_bytes": nbytes, "credit": credit}
             result.account.events.append(self._context.event("worked", peak_memory=peak_memory(), **facts))

@@ -10,9 +10,9 @@ from curator_exec._model.rules import FIELDS
 
 NAMES = {
     "curator_exec": """
-        BackendError Barrier Bottleneck Branch CapacityError CompositeStage CuratorError Failure NodeInfo PathUse
-        Pipeline Placement PreviewInfo ProcessingStage Resources RunInfo RunResult SpecError StageError StageStats Stream
-        UnsupportedError WorkerInfo claim_output count count_dropped observe revoke_output stage task_ids
+        BackendError Barrier Bottleneck Branch CapacityError CompositeStage CuratorError Distribution Failure NodeInfo
+        PathUse Pipeline Placement PreviewInfo ProcessingStage Resources RunInfo RunResult SpecError StageError StageStats
+        Stream UnsupportedError WorkerInfo claim_output count count_dropped observe revoke_output stage task_ids
     """,
     "curator_exec.backend": """
         Autoscale Backend Bundle Cluster Engine Fixed Handover Lost Node Note Notice Payload PerNode PhasePlan PhaseRun

@@ -22,8 +22,11 @@ from curator_exec import (
 )
 from curator_exec_stages._base.input_file import InputFile, open_input
 from curator_exec_stages._base.listing import Listing, Paths, absolute_paths
+from curator_exec_stages._base.spread import sample_across
 from curator_exec_stages._base.stamps import stamped
 from curator_exec_stages._base.storage import Options
+
+_MOST_FILES_LISTED = 10_000  # For a preview, which must start at once.
 
 
 class ListingReader(CompositeStage):
@@ -41,7 +44,7 @@ class ListingReader(CompositeStage):
         read = self._reading_stage(name)
         if self._preview_rows is None:
             return [self._listing_stage(f"{name}.list"), read]
-        return [_ListFirstFiles(self, f"{name}.list"), _ReadFirstRows(self, name, read)]
+        return [_ListForPreview(self, f"{name}.list"), _ReadForPreview(self, name, read)]
 
     def for_preview(self, preview: PreviewInfo) -> Self:
         limited = copy.copy(self)
@@ -59,6 +62,10 @@ class ListingReader(CompositeStage):
     @abc.abstractmethod
     def _reading_stage(self, name: str) -> ReaderPart:
         """The stage that turns a piece into batches."""
+
+    def _pieces_by_file(self, files: Sequence[InputFile]) -> Iterable[Iterable[Any]]:
+        """For a preview: the pieces, in groups of which each can be read, or left unread, by itself."""
+        return ([piece] for piece in self._pieces(files))
 
     def _listing_stage(self, name: str) -> ListFiles:
         return ListFiles(self, name)
@@ -149,19 +156,21 @@ class ListFiles(ReaderPart):
         yield from self._reader._pieces(listing.files)
 
 
-class _ListFirstFiles(ListFiles):
-    """For a preview: yields one task, the start of the listing, since only reading shows how much is needed."""
+class _ListForPreview(ListFiles):
+    """Yields one task, the listing, since only reading shows how much is needed. A very long one is cut short."""
 
     def _list(self) -> Listing:
-        listing: Listing = self._reader._listing(limit=self._reader._preview_rows + 1)
+        listing: Listing = self._reader._listing(
+            limit=max(self._reader._preview_rows + 1, _MOST_FILES_LISTED)
+        )
         return listing
 
     def _pieces(self, listing: Listing) -> Iterator[Listing]:
         yield listing
 
 
-class _ReadFirstRows(ReaderPart):
-    """For a preview: reads piece after piece until there are enough rows."""
+class _ReadForPreview(ReaderPart):
+    """Reads the first rows of files from across the listing, until there are enough."""
 
     fan_out = False
 
@@ -171,16 +180,17 @@ class _ReadFirstRows(ReaderPart):
 
     def process(self, task: Listing) -> Iterator[Any]:
         wanted = self._reader._preview_rows
-        for piece in self._pieces(task):
-            made = self._read.process(piece)
-            for batch in made if isinstance(made, Generator) else [made]:
-                yield batch
-                wanted -= getattr(batch, "num_rows", 1)
-                if wanted <= 0:
-                    return
+        for batch in self._sample(task.files, wanted):
+            wanted -= getattr(batch, "num_rows", 1)
+            yield batch
+        if wanted > 0 and task.is_partial:  # Most of the files had no rows.
+            done = {file.path for file in task.files}
+            yield from self._sample([f for f in self._reader._listing().files if f.path not in done], wanted)
 
-    def _pieces(self, listing: Listing) -> Iterator[Any]:
-        yield from self._reader._pieces(listing.files)
-        if listing.is_partial:  # Some of the files had no rows.
-            done = {file.path for file in listing.files}
-            yield from self._reader._pieces([f for f in self._reader._listing().files if f.path not in done])
+    def _sample(self, files: Sequence[InputFile], rows: int) -> list[Any]:
+        return sample_across([self._read_all(pieces) for pieces in self._reader._pieces_by_file(files)], rows)
+
+    def _read_all(self, pieces: Iterable[Any]) -> Generator[Any, None, None]:
+        for piece in pieces:
+            made = self._read.process(piece)
+            yield from made if isinstance(made, Generator) else [made]

@@ -6,15 +6,13 @@ import copy
 import dataclasses
 import functools
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self, cast
-
-import attrs
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from curator_exec import PathUse, ProcessingStage, RunInfo, count_dropped
 from curator_exec.storage import Location
-from curator_exec.toolkit import checks
+from curator_exec.toolkit import DroppedRows, checks
+from curator_exec_stages._base import dropped, measuring
 from curator_exec_stages._base.text_stage import NO_TEXT, TextStage, checked_batch, each_text
 from curator_exec_stages._documents.batch import DocumentBatch
 
@@ -23,17 +21,18 @@ if TYPE_CHECKING:
     from curator_exec_stages._base.writing import DocumentWriter
 
 # A reason, a reason with what was measured, or None to keep the row.
-Verdict = str | tuple[str, str] | None
+Verdict = str | tuple[str, Any] | None
 
 
 class Reason(str):
-    """Why a row is dropped. `detail` has the measured value and the limit, for a preview."""
+    """Why a row is dropped. `value` is what was measured, and `detail` adds the limit to it, for a preview."""
 
+    value: object
     detail: str
 
-    def __new__(cls, reason: str, detail: str = "") -> Self:
+    def __new__(cls, reason: str, value: object = None, detail: str = "") -> Self:
         made = super().__new__(cls, reason)
-        made.detail = detail
+        made.value, made.detail = value, detail
         return made
 
 
@@ -46,18 +45,21 @@ class DocumentFilter(TextStage):
     Attributes:
         on_missing: What happens to a row whose text is null or absent: "drop" it with the reason
             `no_text`, "keep" it unjudged, or stop with an "error" that names file and line.
-        write_dropped: A folder for the dropped rows as JSONL, or a writer for them. They gain the field
-            `drop_reason`.
+        write_dropped: A folder for the rows that this filter drops, as JSONL, or a writer for them. They gain the
+            fields `drop_stage`, `drop_reason`, `drop_value` and `drop_source`. The run option of this name does
+            the same for all stages.
     """
 
     on_missing: Literal["drop", "keep", "error"] = "drop"
     write_dropped: str | os.PathLike[str] | DocumentWriter | None = None
-    _preview = cast("PreviewInfo | None", None)  # An annotation would make it a field.
+    # Annotations would make these fields.
+    _stage_name = ""
+    _keeps_dropped = False
 
     def drop_reason(self, text: str) -> Verdict:
         """Why the row with this text is dropped, or None to keep it.
 
-        Return a pair, as in `("too_short", "words=3")`, for a preview to show what was measured.
+        Return a pair, as in `("too_short", 3)`, to say what was measured. It becomes the row's `drop_value`.
         """
         raise NotImplementedError
 
@@ -66,12 +68,8 @@ class DocumentFilter(TextStage):
         raise NotImplementedError
 
     @functools.cached_property
-    def _aside(self) -> DocumentWriter | None:
-        if not isinstance(self.write_dropped, str | os.PathLike):
-            return self.write_dropped and self.write_dropped.for_dropped_rows()
-        from curator_exec_stages._formats.jsonl_writer import JsonlWriter
-
-        return JsonlWriter(self.write_dropped).for_dropped_rows()
+    def _aside(self) -> dropped.DroppedRowsWriter | None:
+        return None if self.write_dropped is None else dropped.DroppedRowsWriter(self.write_dropped)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -85,17 +83,16 @@ class DocumentFilter(TextStage):
         # A subclass that is no dataclass sets its options in __init__.
         if self.__dataclass_fields__ is DocumentFilter.__dataclass_fields__:
             params |= {k: v for k, v in vars(self).items() if k[0] != "_" and not hasattr(ProcessingStage, k)}
-        aside = self._aside and {"type": type(self._aside).__name__, **self._aside.params()}
-        return {**params, "write_dropped": aside}
+        return {**params, "write_dropped": self._aside and self._aside.params()}
 
     def for_preview(self, preview: PreviewInfo) -> Self:
         stage = copy.copy(self)
-        stage._aside, stage._preview = None, preview
+        stage._aside = None
         return stage
 
     def declared_paths(self) -> Iterator[PathUse]:
         if self._aside:
-            yield from (attrs.evolve(use, argument="write_dropped") for use in self._aside.declared_paths())
+            yield from self._aside.declared_paths()
 
     def _output_folders(self) -> Iterable[Location]:
         return self._aside._output_folders() if self._aside else ()
@@ -105,6 +102,7 @@ class DocumentFilter(TextStage):
             self._aside.preflight()
 
     def before_run(self, run: RunInfo) -> None:
+        self._stage_name, self._keeps_dropped = run.stage, run.keeps_dropped or bool(self._aside)
         if self._aside:
             self._aside = copy.copy(self._aside)  # The run's copy of the stage may share it with the user's.
             self._aside.before_run(run)
@@ -115,32 +113,32 @@ class DocumentFilter(TextStage):
             self._aside.after_run(run)
 
     def process(self, task: DocumentBatch) -> DocumentBatch:
+        with measuring.observed():
+            judged, reasons = self._judged(task)
+        if not (given := list(filter(None, reasons))):
+            return judged
+        values = [getattr(reason, "value", None) for reason in given]
+        count_dropped(given, task.filter(reasons), values=values)
+        if self._aside:  # Its rows have the fields that the filter adds, such as a score.
+            drops = DroppedRows(judged.filter(reasons), given, values)
+            self._aside.write(self._aside.explained(self._stage_name or self._default_name(), drops))
+        return judged.filter([reason is None for reason in reasons])
+
+    def _judged(self, task: DocumentBatch) -> tuple[DocumentBatch, list[str | None]]:
         if self._defines("drop_reasons"):
             self._check_fields(checked_batch(task), *self.inputs())
-            judged, reasons = task, self._judge_batch(task)
-        else:
-            texts = self._texts(task)
-            if self.on_missing == "error" and None in texts:
-                raise ValueError(f"{task.locate(texts.index(None))}: {self.text_field!r} is null or absent")
-            judged, reasons = self._judge(task, texts, NO_TEXT if self.on_missing == "drop" else None)
-        given = list(filter(None, reasons))
-        if not given:
-            return judged
-        for reason, rows in Counter(given).items():
-            count_dropped(reason, rows)
-        if self._aside:
-            self._aside.process(judged.filter(reasons).with_column("drop_reason", map(str, given)))
-        if self._preview:
-            for row, reason in zip(task.filter(reasons).to_pylist(), given, strict=True):
-                self._preview.dropped(row, str(reason), getattr(reason, "detail", None))
-        return judged.filter([reason is None for reason in reasons])
+            return task, self._judge_batch(task)
+        texts = self._texts(task)
+        if self.on_missing == "error" and None in texts:
+            raise ValueError(f"{task.locate(texts.index(None))}: {self.text_field!r} is null or absent")
+        return self._judge(task, texts, NO_TEXT if self.on_missing == "drop" else None)
 
     def _problems(self) -> Iterator[str]:
         yield from super()._problems()
         yield from checks.attribute_problems(
             self,
             on_missing=checks.one_of("drop", "keep", "error"),
-            write_dropped=checks.Rule(_takes_rows, "a folder, a writer such as JsonlWriter, or None"),
+            write_dropped=dropped.TARGET,
         )
         if not any(map(self._defines, ("drop_reason", "drop_reasons", "_judge"))):
             yield "define drop_reason(self, text) or drop_reasons(self, batch)"
@@ -161,20 +159,12 @@ class DocumentFilter(TextStage):
         return each_text(_reason_of, verdicts, batch, None)
 
 
-def _takes_rows(target: object) -> bool:
-    if target is None or checks.PATH.test(target):
-        return True
-    from curator_exec_stages._base.writing import DocumentWriter
-
-    return isinstance(target, DocumentWriter)
-
-
 def _reason_of(verdict: object) -> str:
     if isinstance(verdict, str) and verdict:
         return verdict
     match verdict:
-        case (str(reason), detail) if reason:
-            return Reason(reason, str(detail))
+        case (str(reason), value) if reason:
+            return Reason(reason, value)
     raise TypeError(
         f"the rule returned a {type(verdict).__name__} that is no reason: return a reason as text, or None to keep the row"
     )

@@ -164,6 +164,9 @@ class DocumentReader(ListingReader):
     def _pieces(self, files: Sequence[InputFile]) -> Iterator[Piece]:
         return pieces_of(files, self._spans, self.batch_bytes, self.files_per_task)
 
+    def _pieces_by_file(self, files: Sequence[InputFile]) -> Iterable[Iterable[Piece]]:
+        return (self._pieces([file]) for file in files)
+
     def _reading_stage(self, name: str) -> ReaderPart:
         return ReadPieces(copy.copy(self), name)
 

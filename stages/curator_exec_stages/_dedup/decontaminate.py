@@ -100,10 +100,10 @@ class Decontaminate(DocumentFilter):
                 is_short = self.min_words is None and words.stop - words.start < min(
                     _PHRASE_WORDS, self.ngram
                 )
-                found = words_of(text) if is_short or self._preview else []
+                found = words_of(text) if is_short or self._keeps_dropped else []
                 shared = " ".join(found[words])
                 phrases[shared] += is_short and len(found) > words.stop - words.start
-                reasons.append(Reason(_REASON, f'shares "{shared}"'))
+                reasons.append(Reason(_REASON, shared, f'shares "{shared}"'))
         for phrase, rows in phrases.most_common(1):
             if rows >= max(_PHRASE_ROWS, _PHRASE_SHARE * len(batch)):
                 raise FatalError(

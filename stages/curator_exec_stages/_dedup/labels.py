@@ -6,15 +6,12 @@ the driver counts the lines, going through each file about once.
 
 from __future__ import annotations
 
-import bisect
-import contextlib
 import json
 from collections.abc import Iterator
 from typing import Any
 
-from curator_exec import storage
 from curator_exec_stages._documents.batch import DocumentBatch
-from curator_exec_stages._documents.origin import NUMBER_BITS, Origin, count_lines
+from curator_exec_stages._documents.origin import NUMBER_BITS, Origin
 
 _encode = json.JSONEncoder(default=str).encode
 
@@ -27,26 +24,7 @@ def labels_of(batch: DocumentBatch, id_field: str) -> Iterator[bytes]:
         yield _encode([row_id, origin.path, origin.unit, origin.offset, number]).encode()
 
 
-class LabelReader:
-    """Turns stored labels into ids and places."""
-
-    def __init__(self) -> None:
-        self._counted: dict[str, list[tuple[int, int]]] = {}  # By file: (offset, lines before it), sorted.
-
-    def read(self, label: bytes) -> tuple[Any, str]:
-        row_id, path, unit, offset, number = json.loads(label)
-        if offset and storage.locate(path).local:
-            with contextlib.suppress(OSError):  # The file may be on the workers' machines only.
-                offset, number = 0, number + self._lines_before(path, offset)
-        return row_id, Origin(path, unit, offset).describe(number)
-
-    def _lines_before(self, path: str, offset: int) -> int:
-        known = self._counted.setdefault(path, [(0, 0)])
-        at = bisect.bisect_left(known, (offset + 1, 0))
-        start, lines = known[at - 1]
-        if start < offset:
-            with open(path, "rb") as file:
-                file.seek(start)
-                lines += count_lines(file, offset - start)
-            known.insert(at, (offset, lines))
-        return lines
+def read_label(label: bytes) -> tuple[Any, str]:
+    """The id and the place in a stored label."""
+    row_id, path, unit, offset, number = json.loads(label)
+    return row_id, Origin(path, unit, offset).describe(number)

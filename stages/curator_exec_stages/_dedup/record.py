@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 
 from curator_exec import claim_output, persistence
 from curator_exec_stages._base.exchange.store import Store
-from curator_exec_stages._dedup.labels import LabelReader
+from curator_exec_stages._dedup.labels import read_label
 
 _OPENING = b'{"removed_id":'
 _CLAIM = "record:"
@@ -47,7 +47,7 @@ def added(store: Store, claims: Iterable[str]) -> Iterator[Explanation]:
 
 def write(explanations: Iterable[Explanation], file: IO[bytes]) -> None:
     """On the driver: write one line for each removed row."""
-    encode, describe = json.JSONEncoder(ensure_ascii=False).encode, LabelReader().read
+    encode, describe = json.JSONEncoder(ensure_ascii=False).encode, read_label
     for *labels, similarity, kept_in_reference in explanations:
         line = {}
         for role, label in zip(("removed", "matched", "kept"), labels, strict=True):

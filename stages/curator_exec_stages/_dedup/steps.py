@@ -12,7 +12,7 @@ from curator_exec_stages._base.exchange.rounds import Job
 from curator_exec_stages._base.side_file import SideFile
 from curator_exec_stages._dedup import record
 from curator_exec_stages._dedup.base import Dedup
-from curator_exec_stages._dedup.labels import LabelReader
+from curator_exec_stages._dedup.labels import read_label
 from curator_exec_stages._documents.batch import DocumentBatch
 from curator_exec_stages._formats.reference import PieceReader
 from curator_exec_stages._formats.reference_steps import IndexReference, ListReference
@@ -162,7 +162,7 @@ class Remove(stage.Emit):
         lines = persistence.loads(
             self._folder.store.read_block(task.record, task.index, task.verdicts.blocks)
         )
-        labels = map(LabelReader().read, (line.matched for line in lines))
+        labels = map(read_label, (line.matched for line in lines))
         return [
             f"similarity {line.similarity:.2f} to {place}"
             + (f" ({self._stage.id_field} {row_id})" * (row_id is not None))

@@ -13,7 +13,7 @@ from curator_exec import count
 from curator_exec_stages._base.exchange.store import Store
 from curator_exec_stages._base.fields import FieldError
 from curator_exec_stages._dedup.index import Indexed, Matching, Shingles
-from curator_exec_stages._dedup.labels import LabelReader, labels_of
+from curator_exec_stages._dedup.labels import labels_of, read_label
 from curator_exec_stages._dedup.ngrams import Hashes, Offsets
 from curator_exec_stages._documents.arrays import list_items, row_of_item
 from curator_exec_stages._documents.batch import DocumentBatch
@@ -74,7 +74,7 @@ def require_one_width(parts: Iterable[Embedded], field: str) -> None:
     filled = [part for part in parts if part.width]
     for part in filled:
         if part.width != filled[0].width:
-            ours, theirs = (LabelReader().read(each.first)[1] for each in (part, filled[0]))
+            ours, theirs = (read_label(each.first)[1] for each in (part, filled[0]))
             raise _other_width(field, ours, part.width, theirs, filled[0].width)
 
 

@@ -225,6 +225,13 @@ class DocumentBatch:
         origin, number = divmod(self._places[row], 1 << NUMBER_BITS)
         return self._origins[origin].describe(number)
 
+    def _row_keys(self) -> list[tuple[object, int]]:
+        """A run with `write_dropped` finds the rows that went missing by these. Batches in memory may share a name."""
+        origins = [
+            id(each) if isinstance(each, InMemory) else (each.path, each.offset) for each in self._origins
+        ]
+        return [(origins[place >> NUMBER_BITS], place % (1 << NUMBER_BITS)) for place in self._places]
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, DocumentBatch):
             return NotImplemented
@@ -239,6 +246,12 @@ class DocumentBatch:
 
     def __repr__(self) -> str:
         return f"DocumentBatch({len(self)} rows, name={self.name!r})"
+
+    def _repr_html_(self) -> str:
+        from curator_exec_stages._documents.display import ROWS_SHOWN, html_table
+
+        first = self.take(range(min(len(self), ROWS_SHOWN))).to_pylist()
+        return html_table(repr(self) + f", the first {len(first)}" * (len(first) < len(self)), first)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _assemble, (self.name, *base_and_changes(self._store), self._origins, self._places)

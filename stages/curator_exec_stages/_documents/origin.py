@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import functools
 import os
@@ -53,10 +54,18 @@ def count_lines(file: IO[bytes], size: int) -> int:
 
 
 def _local_lines_before(origin: Origin) -> int:
-    return _counted(origin, os.stat(origin.path).st_mtime_ns)
+    """Counting goes on from the nearest offset that is known, so a process goes through each file about once."""
+    known = _line_counts(origin.path, os.stat(origin.path).st_mtime_ns)
+    start, lines = known[bisect.bisect_left(known, (origin.offset + 1, 0)) - 1]
+    if start < origin.offset:
+        with open(origin.path, "rb") as file:
+            file.seek(start)
+            lines += count_lines(file, origin.offset - start)
+        bisect.insort(known, (origin.offset, lines))
+    return lines
 
 
-@functools.lru_cache(maxsize=64)
-def _counted(origin: Origin, modified: int) -> int:
-    with open(origin.path, "rb") as file:
-        return count_lines(file, origin.offset)
+@functools.lru_cache(maxsize=1024)
+def _line_counts(path: str, modified: int) -> list[tuple[int, int]]:
+    """Offsets in this version of a file, each with the number of lines before it."""
+    return [(0, 0)]

@@ -91,28 +91,28 @@ class ArxivSource(DownloadSource):
     def read_records(self, file: DownloadedFile) -> Iterator[Record]:
         with open(file, "rb") as tar:
             for name, content in tar_files(tar, "the tar", _is_source):
+                paper = _paper_named(name)
                 try:
                     preamble, text = _paper(content)
                 except _Unusable as reason:
-                    count_dropped(str(reason))
+                    count_dropped(str(reason), [paper], source=f"{file}, {name}")
                     continue
-                # Until 2007 an id was like hep-th/0001001, and its file like hep-th0001001.gz.
-                paper = re.sub(r"^([a-zA-Z.-]+)(?=\d)", r"\1/", posixpath.basename(name).removesuffix(".gz"))
-                yield {
-                    "id": paper,
-                    "url": f"https://arxiv.org/abs/{paper}",
-                    "preamble": preamble,
-                    "text": text,
-                }
+                yield {**paper, "preamble": preamble, "text": text}
 
 
 class _Unusable(Exception):
     """Why a paper gives no document."""
 
 
+def _paper_named(name: str) -> dict[str, str]:
+    # Until 2007 an id was like hep-th/0001001, and its file like hep-th0001001.gz.
+    paper = re.sub(r"^([a-zA-Z.-]+)(?=\d)", r"\1/", posixpath.splitext(posixpath.basename(name))[0])
+    return {"id": paper, "url": f"https://arxiv.org/abs/{paper}"}
+
+
 def _is_source(name: str) -> bool:
     if not name.endswith(".gz"):
-        count_dropped("no source, only a PDF")
+        count_dropped("no source, only a PDF", [_paper_named(name)], source=name)
     return name.endswith(".gz")
 
 

@@ -11,12 +11,14 @@ from typing import Any, ClassVar
 
 import attrs
 
-from curator_exec import CompositeStage, PathUse, PreviewInfo, ProcessingStage, SpecError, count_dropped
+from curator_exec import CompositeStage, PathUse, PreviewInfo, ProcessingStage, SpecError
 from curator_exec.toolkit import checks, masked
 from curator_exec_stages._base.options import refuse
 from curator_exec_stages._base.reading import BATCH_BYTES
 from curator_exec_stages._documents import DocumentBatch
-from curator_exec_stages._documents.batch import renamed
+from curator_exec_stages._documents.batch import renamed, with_store
+from curator_exec_stages._documents.stores import DictRows
+from curator_exec_stages._documents.values import copied
 from curator_exec_stages._download.request import (
     DownloadedFile,
     DownloadRequest,
@@ -147,20 +149,19 @@ class Extract(_Child, ProcessingStage[DocumentBatch, DocumentBatch]):
     name = "extract"
 
     def process(self, task: DocumentBatch) -> DocumentBatch:
-        documents = []
+        documents, reasons = [], []
         for row, record in enumerate(task.to_pylist()):
             try:
                 document = self.source.extract(record)
             except Exception as error:
                 raise ValueError(f"{task.locate(row)}: {type(error).__name__}: {error}") from error
+            reasons.append("nothing to extract" if document is None else None)
             if isinstance(document, Mapping):
                 documents.append(document)
             elif document is not None:
                 kind = type(document).__name__
                 raise TypeError(f"{task.locate(row)}: extract must return a dict or None, not a {kind}")
-        if len(documents) < len(task):
-            count_dropped("nothing to extract", len(task) - len(documents))
-        return DocumentBatch(documents, name=task.name)
+        return with_store(task.drop_rows(reasons), DictRows([copied(dict(one)) for one in documents]))
 
 
 def _batched(records: Iterable[Record | DocumentBatch], most_rows: int) -> Iterator[DocumentBatch]:

@@ -138,16 +138,16 @@ class WikipediaSource(DownloadSource):
                 if tag == "namespace" and element.get("key") in _FILE_AND_CATEGORY:
                     hidden += f"|{element.text}".lower()
                 elif tag == "page":
+                    title = element.findtext("{*}title", "")
+                    url = site + quote(title.replace(" ", "_"), safe="/:(),")
+                    page = {"id": element.findtext("{*}id"), "title": title, "url": url}
                     if element.findtext("{*}ns") != "0":
-                        count_dropped("not an article")
+                        count_dropped("not an article", [page], source=str(file))
                     elif element.find("{*}redirect") is not None:
-                        count_dropped("redirect")
+                        count_dropped("redirect", [page], source=str(file))
                     else:
-                        title = element.findtext("{*}title", "")
                         yield {
-                            "id": element.findtext("{*}id"),
-                            "title": title,
-                            "url": site + quote(title.replace(" ", "_"), safe="/:(),"),
+                            **page,
                             "language": self.language,
                             "text": element.findtext("{*}revision/{*}text", ""),
                             "hidden_namespaces": hidden,

@@ -87,8 +87,12 @@ class C4Filter(DocumentFilter):
     def _page(self, removed: Counter[str], text: str) -> tuple[str | None, str | None]:
         """The reason to drop the page, or else its kept lines. Adds the removed lines to `removed`."""
         reason, lines = self._lines(removed, text)
-        if not reason and len(lines) < (least := self.min_sentences or 0):  # Every line holds a sentence.
-            reason = below("too_few_sentences", sum(map(count_sentences, lines)), 1, "min_sentences", least)
+        if not reason:
+            if len(lines) < (self.min_sentences or 0):
+                sentences = sum(map(count_sentences, lines))
+            else:  # Every line holds a sentence, so the rule is settled, and the distribution takes an estimate.
+                sentences = len(lines) + sum([line.count(". ") for line in lines])
+            reason = below("too_few_sentences", sentences, 1, "min_sentences", self.min_sentences)
         if reason:
             return reason, None
         page = "\n".join(lines)

@@ -11,6 +11,7 @@ from curator_exec_stages._base.words import beyond_latin, count_words, ends_othe
 from curator_exec_stages._filters.measures import COUNT, RATIO, SHARE, above, below, filled, repeats
 
 _STOPS = tuple(".?!‼‽⁇⁈⁉")
+_SAMPLE = 300
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)
@@ -45,12 +46,6 @@ class FineWebFilter(DocumentFilter):
             stopped, length = stopped + sum(map(ends_other_sentence, lines)), length_in_letters
         limit = self.short_line_length or 0
         short, breaks = sum(length(line) <= limit for line in lines), len(every_line) - 1
-        # Enough words settle the last rule, so the rest need not be counted.
-        enough = (
-            int(breaks / most) + 1
-            if (most := self.max_newlines_per_word) and breaks < most * len(text)
-            else len(text)
-        )
         return (
             below(
                 "few_punctuated_lines", stopped, len(lines), "min_punctuated_lines", self.min_punctuated_lines
@@ -63,5 +58,13 @@ class FineWebFilter(DocumentFilter):
                 "max_duplicate_line_chars",
                 self.max_duplicate_line_chars,
             )
-            or above("newlines", breaks, count_words(text, enough), "max_newlines_per_word", most)
+            or self._newline_reason(text, breaks)
         )
+
+    def _newline_reason(self, text: str, breaks: int) -> str | None:
+        """Enough words settle the rule. Past those, the distribution makes do with an estimate from the spaces."""
+        most = self.max_newlines_per_word
+        enough = int(breaks / most) + 1 if most and breaks < most * len(text) else len(text)
+        if (words := count_words(text, enough)) >= enough:
+            words = max(words, text.count(" ", 0, _SAMPLE) * len(text) // min(len(text), _SAMPLE) + breaks)
+        return above("newlines", breaks, words, "max_newlines_per_word", most)

@@ -11,13 +11,14 @@ import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from curator_exec import observe
 from curator_exec.toolkit import checks
 from curator_exec_stages._base.filtering import DocumentFilter, Reason
 from curator_exec_stages._base.options import function_named
 from curator_exec_stages._base.text_stage import TextStage, each_text
 from curator_exec_stages._documents import DocumentBatch
 from curator_exec_stages._documents.values import finished
-from curator_exec_stages._filters.measures import above, below, order_problems
+from curator_exec_stages._filters.measures import order_problems
 from curator_exec_stages._filters.modifying import TextModifier
 
 _BOUND = checks.optional(checks.number(infinite=True))
@@ -65,7 +66,11 @@ class FunctionFilter(_FunctionStage, DocumentFilter):
             raise TypeError("the function returned a tuple; it must return True or False")
         if verdict:
             return None
-        return Reason(self.reason, f"returned {reprlib.repr(verdict)}") if self._preview else self.reason
+        return (
+            Reason(self.reason, None, f"returned {reprlib.repr(verdict)}")
+            if self._keeps_dropped
+            else self.reason
+        )
 
 
 @dataclasses.dataclass(eq=False)
@@ -98,7 +103,10 @@ class FunctionScorer(_FunctionStage, DocumentFilter):
     ) -> tuple[DocumentBatch, list[str | None]]:
         unjudged: tuple[Any, str | None] = (None, missing if self._bounded else None)
         scored = each_text(self._score, texts, batch, unjudged)
-        return batch.with_column(self.score_field, [s for s, _ in scored]), [reason for _, reason in scored]
+        scores = [score for score, _ in scored]
+        if self._bounded or set(map(type, scores)) <= {int, float, type(None)}:
+            observe(self.score_field, scores, minimum=self.min_score, maximum=self.max_score)
+        return batch.with_column(self.score_field, scores), [reason for _, reason in scored]
 
     def _score(self, text: str) -> tuple[Any, str | None]:
         score = self._call(text)
@@ -112,8 +120,11 @@ class FunctionScorer(_FunctionStage, DocumentFilter):
             return None, "no_score"
         if not isinstance(score, numbers.Real):
             raise TypeError(f"the function returned a {type(score).__name__}; bounds need a number")
-        low = below("low_score", float(score), 1, "min_score", self.min_score)
-        return score, low or above("high_score", float(score), 1, "max_score", self.max_score)
+        if self.min_score is not None and float(score) < self.min_score:
+            return score, Reason("low_score", score, f"{float(score):g} < min_score={self.min_score}")
+        if self.max_score is not None and float(score) > self.max_score:
+            return score, Reason("high_score", score, f"{float(score):g} > max_score={self.max_score}")
+        return score, None
 
 
 @dataclasses.dataclass(eq=False)

@@ -78,8 +78,9 @@ class GopherQualityFilter(DocumentFilter):
         yield below("short_words", letters, len(words), "min_mean_word_length", self.min_mean_word_length)
         yield above("long_words", letters, len(words), "max_mean_word_length", self.max_mean_word_length)
         hashes, ellipses = mixed.count("#"), sum(map(mixed.count, _ELLIPSES))
-        yield above("hashes", hashes, len(tokens), "max_symbol_ratio", self.max_symbol_ratio)
-        yield above("ellipses", ellipses, len(tokens), "max_symbol_ratio", self.max_symbol_ratio)
+        most = self.max_symbol_ratio
+        yield above("hashes", hashes, len(tokens), "max_symbol_ratio", most, rule="max_hash_ratio")
+        yield above("ellipses", ellipses, len(tokens), "max_symbol_ratio", most, rule="max_ellipsis_ratio")
         lines = filled(text.splitlines())
         bullets = sum(line.startswith(_BULLETS) for line in lines)
         yield above("bullet_lines", bullets, len(lines), "max_bullet_lines", self.max_bullet_lines)

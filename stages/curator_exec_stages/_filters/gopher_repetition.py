@@ -92,11 +92,12 @@ class GopherRepetitionFilter(DocumentFilter):
         tokens, size = _tokens(text), len(text)
         # Without spaces a token is a character or a syllable, and about two of those make a word.
         per_word = 2 if has_unspaced(text) and len(tokens) > 3 * len(text.split()) else 1
+        unmet = dict(top)
         for grams in recurring(tokens, per_word * max([last_top, *duplicate])):
             n, between = divmod(grams.n, per_word)
             if between:
                 continue
-            if n in top:
+            if unmet.pop(n, None) is not None:
                 characters = grams.top_chars(spaced=per_word == 1)
                 if reason := above(f"top_{n}_gram", characters, size, f"max_top_ngram_chars[{n}]", top[n]):
                     return reason
@@ -108,6 +109,8 @@ class GopherRepetitionFilter(DocumentFilter):
                     f"duplicate_{n}_grams", grams.duplicate_chars(), size, option, duplicate[n]
                 ):
                     return reason
+        for n, limit in unmet.items():  # Nothing recurs, which the distribution must show too.
+            above(f"top_{n}_gram", 0, size, f"max_top_ngram_chars[{n}]", limit)
         return None
 
 

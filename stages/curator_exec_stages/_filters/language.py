@@ -98,7 +98,7 @@ class LanguageFilter(DocumentFilter):
         if language == _UNKNOWN:
             return None if language in (self.languages or ()) else "unknown_language"
         if language not in (self.languages or ()):
-            return Reason("other_language", f"language={language}, score={score:g}")
+            return Reason("other_language", language, f"language={language}, score={score:g}")
         return below("low_score", score, 1, "min_score", self.min_score)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from curator_exec.toolkit import checks
 from curator_exec_stages._base.filtering import Reason
+from curator_exec_stages._base.measuring import measured
 
 COUNT = checks.optional(checks.whole())
 RATIO = checks.optional(checks.number(0, infinite=True))
@@ -20,18 +21,30 @@ def order_problems(stage: object, low: str, high: str) -> Iterator[str]:
         yield f"{low}={first} is above {high}={second}, which would drop every row"
 
 
-def above(reason: str, part: float, whole: float, option: str, limit: float | None) -> Reason | None:
-    """`reason`, if part / whole is over `limit`, which is the value of `option`."""
-    if limit is None or whole <= 0 or part / whole <= limit:
+def above(
+    reason: str, part: float, whole: float, option: str, limit: float | None, *, rule: str = ""
+) -> Reason | None:
+    """`reason`, if part / whole is over `limit`, which is the value of `option`. It also records that value.
+
+    Args:
+        rule: The name to record it under, where `option` limits several measures.
+    """
+    if whole <= 0:
         return None
-    return Reason(reason, f"{part / whole:g} > {option}={limit}")
+    value = part if whole == 1 else part / whole
+    if (by_rule := measured.get()) is not None:
+        by_rule[rule or option, limit].append(value)
+    return None if limit is None or value <= limit else Reason(reason, value, f"{value:g} > {option}={limit}")
 
 
 def below(reason: str, part: float, whole: float, option: str, limit: float | None) -> Reason | None:
-    """`reason`, if part / whole is under `limit`, which is the value of `option`."""
-    if limit is None or whole <= 0 or part / whole >= limit:
+    """`reason`, if part / whole is under `limit`, which is the value of `option`. It also records that value."""
+    if whole <= 0:
         return None
-    return Reason(reason, f"{part / whole:g} < {option}={limit}")
+    value = part if whole == 1 else part / whole
+    if (by_rule := measured.get()) is not None:
+        by_rule[option, limit].append(value)
+    return None if limit is None or value >= limit else Reason(reason, value, f"{value:g} < {option}={limit}")
 
 
 def filled(pieces: Iterable[str]) -> list[str]:

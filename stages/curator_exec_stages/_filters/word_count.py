@@ -5,18 +5,32 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 
+from curator_exec import observe
 from curator_exec.toolkit import checks
-from curator_exec_stages._base.filtering import DocumentFilter
+from curator_exec_stages._base.filtering import DocumentFilter, Reason
 from curator_exec_stages._base.words import count_words
-from curator_exec_stages._filters.measures import COUNT, above, below, order_problems
+from curator_exec_stages._documents import DocumentBatch
+from curator_exec_stages._filters.measures import COUNT, order_problems
+
+_CHARS_COUNTED_IN_FULL = 16 << 20
+_SPARSEST_SAMPLE = 200
 
 
 @dataclasses.dataclass(eq=False)
 class WordCountFilter(DocumentFilter):
-    """Keeps texts of `min_words` to `max_words` words, both included."""
+    """Keeps texts of `min_words` to `max_words` words, both included.
+
+    It observes "words". Counting every word would take several times as long as judging, so once a worker has kept
+    16 MB of text, the lengths of further kept texts are estimated from a sample. Dropped texts are always counted.
+
+    Args:
+        min_words: The fewest words that a text may have, or None for no limit.
+        max_words: The most words that a text may have, or None for no limit.
+    """
 
     min_words: int | None = None
     max_words: int | None = None
+    _chars_kept = 0
 
     def _problems(self) -> Iterator[str]:
         yield from super()._problems()
@@ -27,12 +41,26 @@ class WordCountFilter(DocumentFilter):
 
     def drop_reason(self, text: str) -> str | None:
         least, most = self.min_words or 0, self.max_words
-        if self._preview:
-            words = count_words(text, len(text))
-            few = below("too_few_words", words, 1, "min_words", least)
-            return few or above("too_many_words", words, 1, "max_words", most)
         # Count no further than the verdict needs. A word takes at least one character.
         words = count_words(text, least if most is None or len(text) <= most else most + 1)
         if words < least:
-            return "too_few_words"
-        return "too_many_words" if most is not None and words > most else None
+            return Reason("too_few_words", words, f"{words} < min_words={least}")
+        if most is not None and words > most:
+            words = count_words(text, len(text))
+            return Reason("too_many_words", words, f"{words} > max_words={most}")
+        return None
+
+    def _judge(
+        self, batch: DocumentBatch, texts: list[str | None], missing: str | None
+    ) -> tuple[DocumentBatch, list[str | None]]:
+        _, reasons = super()._judge(batch, texts, missing)
+        kept = [text for text, reason in zip(texts, reasons, strict=True) if text is not None and not reason]
+        stride = min(1 + (self._chars_kept // _CHARS_COUNTED_IN_FULL) ** 2 * 9, _SPARSEST_SAMPLE)
+        sample = kept[::stride]
+        self._chars_kept += stride * sum(map(len, sample))
+        words = ([count_words(text, len(text)) for text in sample] * stride)[: len(kept)]
+        words += [
+            reason.value for reason in reasons if isinstance(reason, Reason) and type(reason.value) is int
+        ]
+        observe("words", words, minimum=self.min_words, maximum=self.max_words)
+        return batch, reasons

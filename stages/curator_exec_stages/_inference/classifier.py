@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
-from curator_exec import NodeInfo, WorkerInfo
+from curator_exec import NodeInfo, WorkerInfo, observe
 from curator_exec.toolkit import checks
 from curator_exec_stages._base import devices
 from curator_exec_stages._documents.batch import DocumentBatch
@@ -18,6 +18,7 @@ from curator_exec_stages._inference.model_stage import ModelStage
 _DEVICES = (devices.CPU, devices.GPU)
 _ONNX_FILES = ("onnx/model.onnx", "model.onnx")
 _SMALL_FILES = ["*.json", "*.txt", "*.model"]
+_MOST_LABELS_OBSERVED = 8
 _USUAL_TOKEN_LIMIT = 512
 # A CPU is fastest while a pass stays in its cache; a GPU needs a large one to be busy.
 _TOKENS_PER_PASS = {devices.CPU: 512, devices.GPU: 16384}
@@ -102,6 +103,9 @@ class TextClassifierStage(ModelStage):
             scores[row] = {names.get(str(n), f"LABEL_{n}"): value for n, value in enumerate(values)}
         labels = [max(found, key=found.__getitem__, default=None) for found in scores]
         best = [max(found.values(), default=None) for found in scores]
+        for label in next(filter(None, scores), ()) if len(names) <= _MOST_LABELS_OBSERVED else ():
+            observe(label, [found.get(label) for found in scores])
+        observe(f"{self.output_field}_score", best)
         columns: list[Sequence[object]] = [labels, best, [found or None for found in scores]]
         for field, column in zip(self.outputs(), columns, strict=False):
             task = task.with_column(field, column)

@@ -83,10 +83,7 @@ class MapRows(RowStage):
         self, task: Any, rows: Sequence[RowCall], outputs: Sequence[list[Any] | None]
     ) -> DocumentBatch:
         if dropped := [at for at, found in enumerate(outputs) if found == []]:
-            count_dropped(_DROPPED, len(dropped))
-            if self._preview:
-                for row in task.take(dropped):
-                    self._preview.dropped(row, _DROPPED)
+            count_dropped(_DROPPED, task.take(dropped))
         return super().join_rows(task, rows, outputs)
 
     def _with_outputs(self, sources: DocumentBatch, outputs: list[Any]) -> DocumentBatch:

@@ -40,7 +40,6 @@ class RowStage(RowCalls, ProcessingStage[DocumentBatch, DocumentBatch]):
     cache_dir: str | os.PathLike[str] | None
     _cache: AnswerCache | None = None
     _identity: CacheIdentity | None = None
-    _preview: PreviewInfo | None = None
 
     def __post_init__(self) -> None:
         if problems := list(self._problems()):
@@ -68,7 +67,6 @@ class RowStage(RowCalls, ProcessingStage[DocumentBatch, DocumentBatch]):
 
     def for_preview(self, preview: PreviewInfo) -> Self:
         changed = copy.copy(self)
-        changed._preview = preview
         changed._cache = self._cache and attrs.evolve(self._cache, read_only=True)
         return changed
 

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from curator_exec import RunInfo, count, count_dropped
+from curator_exec import RunInfo, count
 from curator_exec.toolkit import checks
 from curator_exec_stages._base.fields import note_fields
 from curator_exec_stages._base.options import refuse
@@ -95,9 +95,7 @@ class TokenWriter(DocumentWriter):
             if parse_path(field := self.tokens_field).is_name:  # Lists are then converted only once.
                 task = task.with_column(field, task.array(field))
             _, lengths = numbers_in_lists(task, self.tokens_field, self._vocab_size or 1 << 31)
-            if empty := int((lengths == 0).sum()):
-                count_dropped("no_tokens", empty)
-                task = task.filter(lengths)
+            task = task.drop_rows(None if length else "no_tokens" for length in lengths.tolist())
         return super().process(task)
 
     def encode(self, batch: DocumentBatch) -> bytes:

@@ -1,5 +1,7 @@
 """tutorials/text_curation, run by its command."""
 
+import json
+import re
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -23,6 +25,25 @@ def curate(kit, tmp_path, monkeypatch):
         return pq.read_table(folder / "curated").to_pylist(), kit.read(folder / "curated-duplicates.jsonl")
 
     return run
+
+
+def test_the_tuning_loop_prints_what_the_tutorial_shows(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CURATOR_EXEC_BACKEND", "local")
+    (tmp_path / "tutorials").symlink_to(TUTORIAL.parent)
+    section = (TUTORIAL / "README.md").read_text().partition("## Tune it")[2].partition("\n## ")[0]
+    for command in re.findall(r"^curator-exec (.*)", section, re.M):
+        assert main(command.split()) == 0
+    printed = " ".join(capsys.readouterr().out.split())
+    for line in "".join(re.findall(r"```text\n(.*?)```", section, re.S)).splitlines():
+        assert all(" ".join(part.split()) in printed for part in line.split("..."))
+    dropped = [
+        json.loads(line) for file in Path("dropped").glob("*.jsonl") for line in file.read_text().splitlines()
+    ]
+    assert len(dropped) == 13 - 6
+    assert "crawl-1.jsonl, line 1" in next(
+        row["drop_value"] for row in dropped if row["id"] == "bread-mirror"
+    )
 
 
 def test_the_sample_ends_as_the_tutorial_says(curate):

@@ -6,8 +6,7 @@ import json
 import pytest
 
 import curator_exec_stages as stages
-from curator_exec import Pipeline, PreviewInfo, SpecError, StageError
-from curator_exec._authoring.preview import Log
+from curator_exec import Pipeline, SpecError, StageError
 from curator_exec_stages import DocumentBatch, DocumentFilter
 
 ROWS = [{"text": "fine", "up": 2, "down": 1}, {"text": "LOUD", "up": 0, "down": 1}, {"up": 1, "down": 0}]
@@ -40,12 +39,8 @@ def run(stage, rows=ROWS):
     return Pipeline("t", [stage]).run([DocumentBatch(rows)], backend="local")
 
 
-def previewed(stage, *texts):
-    log = Log()
-    stage.for_preview(PreviewInfo(rows=9, folder="", log=id(log))).process(
-        DocumentBatch({"text": t} for t in texts)
-    )
-    return list(log)
+def previewed(stage, text):
+    return Pipeline("t", [stage]).preview([DocumentBatch([{"text": text}])])
 
 
 def test_a_rule_on_one_text_gets_counts_and_dropped_rows(tmp_path):
@@ -100,10 +95,11 @@ def test_a_filter_without_a_rule_is_refused():
         (stages.FunctionFilter(str.isdigit), "a", "rejected", "returned False"),
     ],
 )
-def test_a_preview_gets_the_row_as_it_came_and_the_measured_value(stage, text, reason, detail):
-    assert previewed(stage, text) == [({"text": text}, reason, detail)]
+def test_a_preview_gets_the_row_as_it_came_and_the_measured_value(stage, text, reason, detail, capsys):
+    previewed(stage, text)
+    assert f"  {reason}: {detail}\n    text: {text!r}\n" in capsys.readouterr().out
 
 
 def test_a_preview_writes_no_dropped_rows(tmp_path):
-    assert previewed(stages.WordCountFilter(2, write_dropped=tmp_path / "dropped"), "a")
+    assert previewed(stages.WordCountFilter(2, write_dropped=tmp_path / "dropped"), "a").outputs
     assert not list(tmp_path.iterdir())

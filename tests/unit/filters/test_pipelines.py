@@ -1,6 +1,7 @@
 """Filters between a reader and a writer: counts, empty batches, and dropped rows written aside."""
 
 import json
+import os
 
 import pytest
 
@@ -65,7 +66,11 @@ def test_a_retry_counts_and_writes_each_dropped_row_once(run, tmp_path):
     result = run(first.with_(name="first", retries=1, retry_backoff_s=0), second.with_(name="second"))
     counts = [(s.rows_in, s.rows_out, s.drops) for s in (result.stages["first"], result.stages["second"])]
     assert counts == [(10, 7, {"too_few_words": 3}), (7, 5, {"too_many_words": 2})]
-    assert rows_in(tmp_path / "short") == [{**row(n), "drop_reason": "too_few_words"} for n in range(3)]
+    explained = {"drop_stage": "first", "drop_reason": "too_few_words"}
+    assert rows_in(tmp_path / "short") == [
+        {**row(n), **explained, "drop_value": n, "drop_source": f"{tmp_path}/in/a.jsonl, line {n + 1}"}
+        for n in range(3)
+    ]
     assert (ids_in(tmp_path / "long"), ids_in(tmp_path / "out")) == ([8, 9], [3, 4, 5, 6, 7])
 
 
@@ -76,17 +81,17 @@ def test_a_rerun_leaves_no_old_dropped_rows(run, tmp_path):
 
 
 def fail_on_request(text):
-    if fail_on_request.armed and len(text.split()) == 9:
+    if os.environ.get("ARMED") and len(text.split()) == 9:
         raise OSError("stop")
     return len(text.split()) % 2
 
 
-def test_a_resumed_run_keeps_the_rows_that_were_dropped_before_it(run, tmp_path):
+def test_a_resumed_run_keeps_the_rows_that_were_dropped_before_it(run, tmp_path, monkeypatch):
     step = FunctionFilter(fail_on_request, write_dropped=tmp_path / "aside")
-    fail_on_request.armed = True
+    monkeypatch.setenv("ARMED", "1")
     with pytest.raises(StageError):
         run(step, checkpoint_dir=tmp_path / "checkpoint")
-    fail_on_request.armed = False
+    monkeypatch.delenv("ARMED")
     result = run(step, checkpoint_dir=tmp_path / "checkpoint")
     assert result.sources_skipped in (1, 2)
     assert (ids_in(tmp_path / "aside"), ids_in(tmp_path / "out")) == ([0, 2, 4, 6, 8], [1, 3, 5, 7, 9])
@@ -101,7 +106,9 @@ def test_dropped_rows_can_go_to_any_writer_and_keep_their_text(run, tmp_path):
     import pyarrow.parquet as pq
 
     run(stages.C4Filter(write_dropped=stages.ParquetWriter(tmp_path / "aside")))
-    written = pq.read_table(tmp_path / "aside").sort_by("id").to_pylist()
+    written = (
+        pq.read_table(tmp_path / "aside").sort_by("id").select(["id", "text", "drop_reason"]).to_pylist()
+    )
     assert written == [{**row(n), "drop_reason": "too_few_sentences"} for n in range(10)]
 
 

@@ -1,6 +1,7 @@
 """The HTML report, as headless Chromium lays it out."""
 
 import html
+import itertools
 import json
 import os
 import re
@@ -9,7 +10,7 @@ import subprocess
 
 import pytest
 
-from curator_exec import Pipeline, RunResult, StageError, StageStats, count, count_dropped, stage
+from curator_exec import Pipeline, RunResult, StageError, StageStats, count, count_dropped, observe, stage
 from curator_exec._reporting import timeline
 from curator_exec._reporting.funnel import Level, levels
 from curator_exec._reporting.result import Failure, WorkerRecord
@@ -27,10 +28,12 @@ function probe(frame) {
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
     table: all("#stages tbody tr").map(row => [...row.cells].map(cell => cell.textContent)),
     kept: boxes(".kept"), lost: boxes(".lost"), workers: boxes(".worker"), lanes: boxes(".lane"),
+    bars: boxes(".bar"), out: boxes(".bar.out"), thresholds: boxes(".threshold"), captions: texts("figcaption"),
+    ticks: boxes(".scale span"),
     nodes: texts(".node h3"), died: all(".died").length, failures: texts("#failures summary"),
   });
 }
-</script><iframe width="1000" height="800" src="report.html" onload="probe(this)"></iframe>"""
+</script><iframe width="WIDTH" height="800" src="report.html" onload="probe(this)"></iframe>"""
 
 
 @pytest.fixture
@@ -38,8 +41,8 @@ def look(tmp_path):
     if not (browser := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("Chromium is not installed")
 
-    def look():
-        (tmp_path / "probe.html").write_text(PROBE)
+    def look(width=1000):
+        (tmp_path / "probe.html").write_text(PROBE.replace("WIDTH", str(width)))
         command = [
             *(browser, "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
             *("--disable-background-networking", "--disable-component-update", "--no-proxy-server"),
@@ -51,6 +54,20 @@ def look(tmp_path):
         return json.loads(html.unescape(re.search(r'<pre id="found">(.*?)</pre>', dom, re.DOTALL)[1]))
 
     return look
+
+
+@pytest.mark.slow
+def test_a_histogram_marks_its_threshold_and_fits_a_phone(look, tmp_path):
+    measure = stage(lambda _: observe(MARKUP, range(10_000), minimum=2500))
+    Pipeline("p", [measure]).run([0], backend="local", report=tmp_path / "report.html")
+    page = look(width=360)
+    (line,), left, right = page["thresholds"], page["bars"][0]["left"], page["bars"][-1]["right"]
+    assert (line["left"] - left) / (right - left) == pytest.approx(0.25, abs=0.01)
+    assert (page["out"][0]["left"], page["out"][-1]["right"]) == pytest.approx((left, line["left"]), abs=2)
+    assert page["captions"][0].startswith(MARKUP)
+    assert "2,500 under 2,500 (25%)" in page["captions"][0]
+    assert page["overflow"] == 0
+    assert all(a["right"] <= b["left"] for a, b in itertools.pairwise(page["ticks"]))
 
 
 def worker(node, asked, ended, **more):

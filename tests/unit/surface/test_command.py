@@ -38,7 +38,7 @@ def options(write, command, monkeypatch):
 def test_every_run_option_has_a_key_and_a_flag_that_wins(options):
     text = (
         "address: a\ncheckpoint_dir: ~/c\nkey: json:dumps\nkeep_failed: f\nfuse: no\nstartup_timeout_s: 1e3\n"
-        "grace_s: 2\non_change: keep\nprogress: on\nreport: r.json\nverbose: false\n"
+        "grace_s: 2\non_change: keep\nprogress: on\nreport: r.json\nverbose: false\nwrite_dropped: d\n"
     )
     found = options(text)
     assert found.keys() == attrs.fields_dict(RunOptions).keys()
@@ -55,6 +55,7 @@ def test_every_run_option_has_a_key_and_a_flag_that_wins(options):
         "progress": True,
         "report": "r.json",
         "verbose": False,
+        "write_dropped": "d",
         "collect": False,
     }
     flags = "--address b --checkpoint-dir 007 --key json:loads --fuse --startup-timeout inf --grace=.5 -qv"

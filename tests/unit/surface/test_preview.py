@@ -22,9 +22,7 @@ TEXTS = ["short", "write to ann@example.org now", "the same three", "the same th
 
 @pytest.fixture
 def corpus(write, tmp_path, monkeypatch):
-    """Five rows, and then a file that cannot be read."""
     write("raw/a.jsonl", "".join(json.dumps({"id": n, "text": text}) + "\n" for n, text in enumerate(TEXTS)))
-    write("raw/b.jsonl", "not JSON\n")
     write("out/earlier.jsonl", "{}\n")
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
