@@ -86,7 +86,7 @@ def test_settings_and_run_options():
     """
     options = """
         address backend checkpoint_dir collect fuse grace_s keep_failed key on_change progress report startup_timeout_s
-        verbose
+        verbose write_dropped
     """
     assert sorted(FIELDS) == settings.split()
     assert sorted(RunKeywords.__annotations__) == sorted(RunOptions.__annotations__) == options.split()
