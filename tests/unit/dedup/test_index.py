@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from curator_exec import CuratorError, Pipeline, SpecError, StageError, stage
+from curator_exec import CuratorError, Pipeline, SpecError, StageError, stage, storage
 from curator_exec_stages import (
     DocumentBatch,
     EmailRedactor,
@@ -138,6 +138,25 @@ def test_a_failed_run_leaves_the_index_as_it_was(write, tmp_path, when):
         kept(write("2.jsonl", "bc"), after=[last])
     assert contents(tmp_path / "index") == index
     assert kept(write("3.jsonl", "ac")) == "c"
+
+
+def test_one_run_uses_an_index_at_a_time_and_one_that_lost_it_changes_nothing(write, tmp_path):
+    @stage
+    def is_overtaken(batch):
+        with pytest.raises(CuratorError, match="index="):
+            kept("2.jsonl")
+        (tmp_path / "index" / storage.FOLDER_LEASE).unlink()
+        being_copied.touch()
+        return batch
+
+    kept(write("1.jsonl", "a"))
+    write("2.jsonl", "b")
+    index, being_copied = contents(tmp_path / "index"), tmp_path / "index/data/other.keys.indexed"
+    with pytest.raises(CuratorError, match="lost its lease"):
+        kept(write("3.jsonl", "c"), is_overtaken)
+    assert contents(tmp_path / "index").items() >= {*index.items(), (being_copied, b"")}
+    kept("1.jsonl")
+    assert contents(tmp_path / "index") == index
 
 
 def test_a_resumed_run_sees_the_runs_that_finished_meanwhile(write, tmp_path):

@@ -86,7 +86,7 @@ class IndexFolder:
             catalog = msgspec.json.decode(data, type=_Catalog)
         except (OSError, msgspec.DecodeError) as error:
             raise SpecError(f"{file} cannot be read as a dedup index: {error}") from None
-        if catalog.made_by != self._made_by:
+        if catalog.runs and catalog.made_by != self._made_by:
             raise SpecError(
                 f"the index {self.location} was made by {catalog.made_by}, and its keys mean nothing to "
                 f"{self._made_by}: use the same stage and arguments, or a new index"
@@ -122,7 +122,13 @@ class IndexFolder:
             with contextlib.suppress(OSError, CuratorError):  # The next run clears up instead.
                 self._remove_unlisted()
 
+    def _confirm_lease(self) -> None:
+        """A run that was suspended must not undo the work of one that has taken over."""
+        if lease := storage.held_lease(self.location / storage.FOLDER_LEASE):
+            lease.confirm()
+
     def _write(self, runs: list[Run]) -> None:
+        self._confirm_lease()
         catalog = _Catalog(_FORMAT, self._made_by, runs)
         (self.location / _CATALOG).write(msgspec.json.encode(catalog), sync=True)
 
@@ -131,6 +137,7 @@ class IndexFolder:
         listed = {name for run in self.runs() for batch in run.batches for name in batch.files}
         data = self.location / _DATA
         unlisted = [data / name for name in data.list() if name.endswith(_ENDING) and name not in listed]
+        self._confirm_lease()
         data.map(lambda file: file.remove(), unlisted)
 
     def _require_empty(self) -> None:

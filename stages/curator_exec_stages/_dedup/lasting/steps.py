@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 import msgspec
@@ -13,10 +13,8 @@ from curator_exec_stages._base.exchange import stage
 from curator_exec_stages._dedup import steps
 from curator_exec_stages._dedup.lasting.catalog import Batch, Comparison, Earlier, sources_of
 from curator_exec_stages._dedup.lasting.folder import IndexFolder, StoreWithIndex
+from curator_exec_stages._dedup.text_base import TextDedup
 from curator_exec_stages._documents.batch import DocumentBatch
-
-if TYPE_CHECKING:
-    from curator_exec_stages._dedup.dedup import TextDedup
 
 _CLAIM = "index:"
 
