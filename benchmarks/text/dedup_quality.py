@@ -15,15 +15,23 @@ from collections import Counter, defaultdict
 from curator_exec import Pipeline
 from curator_exec_stages import DocumentBatch, FuzzyDedup, JsonlReader
 from curator_exec_stages._dedup.minhash import shingled, signatures
+from curator_exec_stages._dedup.symbols import find_symbols
 
 LEAST_SPEED = 2.3
+
+
+def words_of(text):
+    """Runs of letters and digits, and the symbols that count as words."""
+    symbols = find_symbols(text, range(len(text)))
+    spelled = "".join(f" _{code}_ " if code else char for char, code in zip(text, symbols, strict=True))
+    return re.findall(r"\w+", spelled.lower())
 
 
 def similar_pairs(texts):
     """The Jaccard similarity of every (earlier, later) pair at 0.7 or more, with no hashing or sampling."""
     holders, sizes, pairs = defaultdict(list), [], {}
     for later, text in enumerate(texts):
-        words = re.findall(r"\w+", text.lower())
+        words = words_of(text)
         grams = {" ".join(words[i : i + 5]) for i in range(max(len(words) - 4, 1))}
         shared = Counter()
         for gram in grams:

@@ -141,11 +141,16 @@ class TextEmbeddingStage(ModelStage):
         self._passes = passes.Passes(forward, tokenizer, pad_id, texts=per_pass)
 
     def process(self, task: DocumentBatch) -> DocumentBatch:
-        passes = self._loaded()
-        vectors: list[list[float] | None] = [None] * len(task)
+        import numpy as np
+
+        from curator_exec_stages._documents.arrays import list_array
+
+        passes, vectors = self._loaded(), [np.empty(0, np.float32)] * len(task)
         for row, states in passes.run(list(map(self._layers.prepared, self._texts(task))), task.locate):
-            vectors[row] = self._layers.embedding(states).tolist()
-        return task.with_column(self.embedding_field, vectors)
+            vectors[row] = self._layers.embedding(states)
+        # Doubles, so that new files have the type of those that earlier releases wrote.
+        numbers, lengths = np.concatenate([[], *vectors], dtype=float), np.array(list(map(len, vectors)), int)
+        return task.with_column(self.embedding_field, list_array(numbers, lengths, lengths > 0))
 
     def _network(self, device: str) -> str:
         return self.neuron_file if device == devices.NEURON else self.onnx_file

@@ -11,7 +11,7 @@ import onnxruntime
 import pytest
 
 from curator_exec import NodeInfo, Pipeline, Resources, SpecError, StageError, UnsupportedError, WorkerInfo
-from curator_exec_stages import DocumentBatch, JsonlReader, TextEmbeddingStage
+from curator_exec_stages import DocumentBatch, JsonlReader, SemanticDedup, TextEmbeddingStage
 
 TEXTS = ["This is an example sentence", "Each sentence is converted"]
 TINY = Path(__file__).with_name("tiny_embedder")
@@ -234,3 +234,12 @@ def test_neuron_cores_get_the_traced_shape_or_an_error(default, model_folder, tm
     monkeypatch.setitem(sys.modules, "torch_neuronx", SimpleNamespace())
     found = embed(loaded(stage, neuron_cores=("1",)), TEXTS * 2)
     assert found == pytest.approx(embed(default, TEXTS * 2), abs=1e-5)
+
+
+def test_semantic_dedup_takes_the_embeddings(model_folder):
+    pytest.importorskip("faiss")
+    texts = ["The cat sat on the mat.", None, "Interest rates rose again.", "A cat sat on the mat!"]
+    batches = [DocumentBatch({"text": text} for text in some) for some in (texts, [], [None])]
+    stages = [TextEmbeddingStage(model_folder), SemanticDedup(threshold=0.9)]
+    outputs = Pipeline("test", stages).run(batches, backend="local").outputs
+    assert [batch.column("text") for batch in outputs] == [texts[:3], [], [None]]
