@@ -137,4 +137,6 @@ class Deaths:
                 cluster.remove_node("late")
         assert outputs == list(range(len(outputs)))
         assert [event["kind"] for event in log.of(node=late)][:3] == ["node", "setup", "call"]
-        assert log.count("setup", "node") == {cluster.ids["small"]: 1, late: 1}
+        # An engine may start its workers again to take the node in. It never has two there, or prepares one twice.
+        assert log.count("node", "node") == {cluster.ids["small"]: 1, late: 1}
+        assert [log.most_at_once(node=node) for node in (cluster.ids["small"], late)] == [1, 1]
