@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from scale import LETTERS, generate
+from scale import generate, text_of
 
 import curator_exec_stages
 from curator_exec import Pipeline
@@ -22,7 +22,7 @@ def write_new(path, size, length, old_rows):
     """Returns how many of its rows are new."""
     rng, rows = random.Random(1), int(size // length)
     sources = [rng.randrange(old_rows) if row % 10 == 0 else old_rows + row for row in range(rows)]
-    texts = (b"%b n%d" % (random.Random(n).randbytes(length).translate(LETTERS), n) for n in sources)
+    texts = (b"%b n%d" % (text_of(n, length), n) for n in sources)
     path.write_bytes(b"".join(b'{"text":"%b"}\n' % text for text in texts))
     return sum(source >= old_rows for source in sources)
 

@@ -26,10 +26,12 @@ from curator_exec_stages import (
     JsonlReader,
     JsonlWriter,
     LimitPerKey,
+    LineDedup,
     Mix,
     Pack,
     ScoreFilter,
     Shuffle,
+    SubstringDedup,
     TokenWriter,
 )
 
@@ -48,6 +50,8 @@ def as_tokens(batch):
 # For the input's path: the stage. For the input's rows and its distinct sources: the rows that must remain.
 STAGES = {
     "FuzzyDedup": (lambda path: FuzzyDedup(), lambda rows, distinct: distinct),
+    "LineDedup": (lambda path: LineDedup(), None),
+    "SubstringDedup": (lambda path: SubstringDedup(), lambda rows, distinct: rows),
     "Shuffle": (lambda path: Shuffle(), lambda rows, distinct: rows),
     "ExactDedup": (lambda path: ExactDedup(text_field="source"), lambda rows, distinct: distinct),
     "LimitPerKey": (lambda path: LimitPerKey("source", 1, best="id"), lambda rows, distinct: distinct),
@@ -63,6 +67,17 @@ STAGES = {
 LETTERS = b"abcdefghijklmnopqrstuvwxyz      " * 8  # A word and its space take 6.6 bytes.
 
 
+def text_of(source, length):
+    """Random words as they stand in JSON, with a line break after about every twelve."""
+    return (
+        random.Random(source)
+        .randbytes(length)
+        .translate(LETTERS)
+        .replace(b"a ", b"\\n")
+        .replace(b"b ", b"\\n")
+    )
+
+
 def generate(path, size, length, copies, hot):
     """Returns how many rows there are, and how many are not a near copy of an earlier one, their `source`."""
     rng, sources, rows = random.Random(0), 0, 0
@@ -72,7 +87,7 @@ def generate(path, size, length, copies, hot):
                 source, sources = sources, sources + 1
             else:
                 source = 0 if draw < hot else rng.randrange(sources)
-            text = random.Random(source).randbytes(length).translate(LETTERS)
+            text = text_of(source, length)
             size -= file.write(
                 b'{"id":%d,"half":%d,"source":%d,"text":"%b n%d"}\n' % (rows, rows % 2, source, text, rows)
             )

@@ -58,5 +58,5 @@ def least_agreement(threshold: float) -> int:
 
 def _bands(values: Hashes, width: int) -> Hashes:
     count = len(values) // width
-    sums: Hashes = values[: count * width].reshape(count, width, values.shape[1]).sum(axis=1)
+    sums: Hashes = values[: count * width].reshape(count, width, values.shape[1]).sum(axis=1, dtype=np.uint64)
     return sums

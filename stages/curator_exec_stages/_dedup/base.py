@@ -71,7 +71,7 @@ class Dedup(StageWithReference):
     @property
     def _label_field(self) -> str | None:
         """`id_field`, if anything will name the row that a duplicate matched."""
-        return self.id_field if self.removed_path or self._keeps_dropped or self._preview else None
+        return self.id_field if self.removed_path or self._keeps_dropped else None
 
     @property
     def _known_reason(self) -> str:

@@ -140,11 +140,9 @@ def _closest_earlier(blocks: Iterable[NDArray[Any]], least: float) -> Iterator[R
         within[~np.tri(len(block), k=-1, dtype=bool)] = -np.inf
         products, closest = within.max(axis=1), block["row"][within.argmax(axis=1)]
         if held is not None:
-            further, places = (found[:, 0] for found in _nearest(vectors, held, 1))
-            products, closest = (
-                np.maximum(products, further),
-                np.where(further >= products, rows[places], closest),
-            )
+            further, places = _nearest(vectors, held, 1)
+            closest = np.where(further[:, 0] >= products, rows[places[:, 0]], closest)
+            products = np.maximum(products, further[:, 0])
         matched = products >= least * _LENGTH**2
         yield np.stack([block["row"], closest], axis=1)[matched]
         held = vectors if held is None else np.concatenate([held, vectors])

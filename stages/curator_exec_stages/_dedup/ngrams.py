@@ -51,11 +51,10 @@ class Words(NamedTuple):
 
 def hashed_words(texts: Sequence[str], *, symbols: bool = False) -> Iterator[Words]:
     """The words of `texts`, a group of texts at a time. With `symbols`, each symbol that counts is a word too."""
+    find = functools.partial(_find, symbols=symbols)
     for group in in_groups(texts):
         # Some symbols count only beside a space, so a line break goes between texts.
-        yield Words(
-            group, *words_in(list(map(_plain, group)), functools.partial(_find, symbols=symbols), b"\n")
-        )
+        yield Words(group, *words_in(list(map(_plain, group)), find, b"\n"))
 
 
 def words_in(
@@ -91,7 +90,7 @@ def words_of(text: str) -> list[str]:
 
 def hash_words(data: bytes | bytearray) -> tuple[Hashes, Offsets]:
     """The hash of each run of bytes that has no space, and where it starts. A word is read eight bytes at a time."""
-    padded = np.frombuffer(b" %b        " % data, np.uint8)
+    padded = np.frombuffer(b"".join([b" ", data, b" " * 8]), np.uint8)
     in_word = padded != _SPACE
     edges = np.flatnonzero(in_word[1:] != in_word[:-1])
     starts, lengths = edges[0::2].copy(), edges[1::2] - edges[0::2]
@@ -168,9 +167,8 @@ class _WideCharacters:
         narrow = np.flatnonzero(np.frombuffer(self._data.translate(_ASCII_SYMBOLS), bool))
         values = np.frombuffer(self._data, np.uint8)
         own, *following = (values.take(narrow + step, mode="clip") for step in range(3))
-        narrow = narrow[
-            ~(_IS_PUNCTUATION[own] & _IS_LETTER[following].all(axis=0) & (narrow + 2 < len(values)))
-        ]
+        before_word = _IS_LETTER[following].all(axis=0) & (narrow + 2 < len(values))
+        narrow = narrow[~(_IS_PUNCTUATION[own] & before_word)]
         places = np.sort(np.append(narrow, self._places[self._opens & (self._kinds & _SYMBOL != 0)]))
         in_text = places - np.searchsorted(self._places[~self._opens], places)
         codes = np.array(find_symbols(self._data.decode(errors="surrogatepass"), in_text.tolist()), np.uint64)

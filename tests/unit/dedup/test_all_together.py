@@ -62,6 +62,16 @@ def test_a_preview_shows_each_reason(pipeline, capsys):
     assert set(re.findall("|".join(REASONS), capsys.readouterr().out)) == set(REASONS)
 
 
+def test_kept_and_dropped_rows_are_the_input(pipeline, kit, tmp_path):
+    kept = rows_of(pipeline(), write_dropped=tmp_path / "dropped")
+    dropped = [row for file in tmp_path.glob("dropped/**/*.jsonl") for row in kit.read(file)]
+    given = kit.read(tmp_path / "a.jsonl")
+    assert sorted(row["embedding"] for row in kept + dropped) == sorted(row["embedding"] for row in given)
+    values = {row["drop_reason"]: row["drop_value"] for row in dropped}
+    assert values["exact_duplicate"] == f"similarity 1.00 to {tmp_path}/a.jsonl, line 1"
+    assert values["semantic_duplicate"].startswith("similarity 0.9")
+
+
 @pytest.mark.slow
 def test_other_processes_and_batches_give_the_same(pipeline):
     assert rows_of(pipeline(2000), "multiprocess") == rows_of(pipeline())

@@ -44,6 +44,8 @@ class _WithIndex(stage.Step):
 class SplitKeys(_WithIndex, steps.SplitKeys):
     """Also finds the index's batches that count as earlier."""
 
+    _stage: TextDedup
+
     def before_run(self, run: RunInfo) -> None:
         super().before_run(run)
         self._read = _files_read(run)
@@ -74,9 +76,13 @@ class SplitKeys(_WithIndex, steps.SplitKeys):
 class Pair(_WithIndex, steps.Pair):
     """Its jobs can read the index's files."""
 
+    _stage: TextDedup
+
 
 class Remove(_WithIndex, steps.Remove):
     """Also adds the run's rows to the index."""
+
+    _stage: TextDedup
 
     def preflight(self) -> None:
         self._index.runs()
