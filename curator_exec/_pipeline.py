@@ -143,6 +143,10 @@ class Pipeline:
             on_change: When a stage differs from the checkpoint's. By default changed code is run again and changed
                 arguments are refused. "keep" accepts the old work; "redo" starts from the last unchanged barrier.
             key: Gives a source task its identity in the checkpoint, if its value does not.
+            shard: `(i, n)` or "i/n" does share i of n of the sources, counted from 0, and "slurm" takes the share
+                of this task of a job array. The n runs may overlap, and write to the same folders. All must
+                see the same sources in the same order. Each keeps its checkpoint in a subfolder of
+                `checkpoint_dir`. A pipeline with a barrier is refused.
             collect: False keeps no outputs on the driver.
             keep_failed: Keep each skipped task, as `Failure.task`.
             fuse: False gives every stage its own workers. Results are the same.
@@ -170,7 +174,8 @@ class Pipeline:
 
         options = RunOptions.checked(keywords)
         _check_inputs(inputs)
-        spec = self._compile(options.fuse, inputs is None and options.checkpoint_dir is not None)
+        follows_sources = options.checkpoint_dir is not None or options.shard is not None
+        spec = self._compile(options.fuse, follows_sources and inputs is None)
         return Run(spec, inputs, options, paths=self._paths)
 
     def _expand(self, swap: Callable[[Parent], Stage] | None = None) -> list[Member]:

@@ -5,6 +5,7 @@ from curator_exec._identity.caches import CacheIdentity
 from curator_exec._identity.files import file_digest
 from curator_exec._identity.stage import fingerprint
 from curator_exec._identity.untracked import untracked
+from curator_exec._model.shard import Shard
 from curator_exec._util import checks
 from curator_exec._util.functions import is_async
 from curator_exec._util.identity import describe, digest
@@ -22,6 +23,7 @@ __all__ = [
     "FatalError",
     "RetryLaterError",
     "RowCalls",
+    "Shard",
     "checks",
     "describe",
     "die_with_parent",

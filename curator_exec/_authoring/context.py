@@ -12,6 +12,7 @@ import attrs
 from curator_exec._model import routes
 from curator_exec._model.distribution import Distribution
 from curator_exec._model.errors import CuratorError
+from curator_exec._model.shard import Shard
 
 TaskId = tuple[int, ...]
 
@@ -58,6 +59,9 @@ class RunInfo:
         inputs: If a stage writes a folder: the paths that the run's readers were given.
         sources: If a stage writes a folder: what the run is made from, each with its version if that is known.
             These are the readers' files. Without a reader they are the inputs, or else the first stage.
+        shard: This run's `number` and the `total`, if it does one share of the sources.
+        shares: In a shard's `after_run`, if a stage writes a folder: a digest of the sources in each shard's
+            share, as this run saw them. It is empty for a share without sources.
         is_last: Whether this stage's outputs go straight to the caller.
         follows_barrier: Whether a barrier comes before this stage, so that its tasks may mix the sources.
         failures: In `after_run`: how many tasks the run skipped, in any stage.
@@ -78,6 +82,8 @@ class RunInfo:
     pipeline: str = ""
     inputs: tuple[str, ...] = ()
     sources: Mapping[str, str] = attrs.field(factory=dict, hash=False, repr=False)
+    shard: Shard | None = None
+    shares: tuple[str, ...] = attrs.field(default=(), repr=False)
     is_last: bool = True
     follows_barrier: bool = False
     failures: int = 0

@@ -84,6 +84,12 @@ def parse_flags(words: Sequence[str]) -> argparse.Namespace:
             "if a stage differs from the checkpoint's: keep its work, or redo it",
         ),
         ("--key", "key", "MODULE:NAME", "a function that gives an input its identity in the checkpoint"),
+        (
+            "--shard",
+            "shard",
+            "I/N|slurm",
+            "do share I of N of the sources, from 0, or this array task's share",
+        ),
         ("--keep-failed", "keep_failed", "FILE", "pickle the skipped tasks into this file"),
         (
             "--startup-timeout",

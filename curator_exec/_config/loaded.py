@@ -32,9 +32,8 @@ class LoadedPipeline(Pipeline):
 
     def compile_for(self, options: Mapping[str, object], *, has_inputs: bool) -> PipelineSpec:
         """The spec that a run with these options will use."""
-        return self._compile(
-            bool(options.get("fuse", True)), bool(options.get("checkpoint_dir")) and not has_inputs
-        )
+        follows_sources = bool(options.get("checkpoint_dir") or options.get("shard"))
+        return self._compile(bool(options.get("fuse", True)), follows_sources and not has_inputs)
 
     def declare(self, *paths: PathUse) -> None:
         """Add files of the command's own to those that a run checks against its stages' paths."""

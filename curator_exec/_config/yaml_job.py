@@ -22,6 +22,7 @@ OPTIONS: dict[str, Any] = {
     "checkpoint_dir": str | None,
     "on_change": str | None,
     "key": Callable[[Any], object] | None,
+    "shard": str | None,
     "keep_failed": str | None,
     "fuse": bool,
     "startup_timeout_s": float,
@@ -51,7 +52,8 @@ def load_config(path: str, overrides: Sequence[Override]) -> Iterator[Job]:
 def read_option(key: str, value: Value) -> Any:
     """A run option's checked value, from a file or a flag."""
     option = convert(value, OPTIONS[key], key)
-    if key != "keep_failed":  # A file here, and a switch in Python.
+    # `keep_failed` is a file here and a switch in Python. Slurm's variables are absent outside the job.
+    if key != "keep_failed" and (key, option) != ("shard", "slurm"):
         keywords: Any = {key: option}
         with errors_at(value.place):
             RunOptions.checked(keywords)

@@ -141,6 +141,7 @@ def assignments(spec: PipelineSpec, run_id: str, options: RunOptions, code: Loca
             keep_failed=options.keep_failed,
             counts_by_source=options.checkpoint_dir is not None,
             dropped_writer=dumps(spec.dropped_writer.stage) if spec.dropped_writer else None,
+            shard=options.shard,
         )
         for step in spec.steps
     ]

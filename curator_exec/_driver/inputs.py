@@ -139,7 +139,7 @@ class Inputs:
         try:
             identity = self._identify and self._identify(task)
         except UnstableError as error:
-            raise SpecError(f"input {self._position} cannot be recorded in a checkpoint: {error}") from None
+            raise SpecError(f"input {self._position} cannot be told from the others: {error}") from None
         try:
             item = encode(task, snapshot=True)
         except Exception as error:
@@ -180,9 +180,8 @@ class InputReader:
         if (inputs := self._inputs) is None:
             self.exhausted = True
             return Bundle(ids=[()], payload=Payload([encode(None)]), nbytes=1)
-        positions, items = (
-            self._take_unfinished(inputs, most) if self._sources.recorded else self._take(inputs, most)[:2]
-        )
+        skips_some = self._sources.recorded or self._sources.shares
+        positions, items = self._take_unfinished(inputs, most) if skips_some else self._take(inputs, most)[:2]
         self.exhausted = inputs.exhausted and not self._unfinished
         if inputs.total is not None:
             self.following = max(0, inputs.total - self._position) + len(self._unfinished)

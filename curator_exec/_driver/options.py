@@ -10,6 +10,7 @@ import attrs
 
 from curator_exec._authoring.stage import Stage
 from curator_exec._model.errors import SpecError, suggest
+from curator_exec._model.shard import Shard, parse_shard
 from curator_exec._planning.backend import Backend
 from curator_exec._util import checks
 
@@ -24,6 +25,7 @@ class RunKeywords(TypedDict, total=False):
     checkpoint_dir: Path | None
     on_change: Literal["keep", "redo"] | None
     key: Callable[[Any], object] | None
+    shard: tuple[int, int] | str | None
     collect: bool
     keep_failed: bool
     fuse: bool
@@ -61,6 +63,7 @@ class RunOptions:
     checkpoint_dir: Path | None = None
     on_change: Literal["keep", "redo"] | None = None
     key: Callable[[Any], object] | None = None
+    shard: Shard | None = attrs.field(default=None, converter=parse_shard)
     collect: bool = True
     keep_failed: bool = False
     fuse: bool = True

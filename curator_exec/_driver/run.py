@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import attrs
 
-from curator_exec import persistence
+from curator_exec import persistence, storage
 from curator_exec._authoring.context import RunInfo, TaskId
 from curator_exec._authoring.stage import Stage
 from curator_exec._driver import hooks
@@ -28,6 +28,7 @@ from curator_exec._driver.options import RunOptions
 from curator_exec._driver.outputs import Batch, in_input_order, once_published, opened
 from curator_exec._driver.phase import Outputs
 from curator_exec._driver.provenance import sources_of
+from curator_exec._driver.shares import Shares, check_divisible
 from curator_exec._driver.sources import SourceTracker, owned
 from curator_exec._driver.stats import StatsCollector, new_result
 from curator_exec._identity.sources import SourceKeys
@@ -77,6 +78,8 @@ class Run:
             spec, has_source=inputs is None, dropped_writer=_dropped_writer(options, drop_log)
         )
         self._spec, self._inputs, self._options, self._watch = spec, inputs, options, watch
+        if options.shard:
+            check_divisible(spec, inputs, options.shard)
         self._checkpoint: Checkpoint | None = None
         self._index = Index()
         self._why_incomplete = ""
@@ -112,14 +115,16 @@ class Run:
     def _execute(self, stack: contextlib.ExitStack) -> Iterator[Batch]:
         spec, options = self._spec, self._options
         hooks.preflight(spec)
-        paths = stack.enter_context(own_paths(spec, *self._paths, *self._own_paths()))
+        paths = stack.enter_context(own_paths(spec, *self._paths, *self._own_paths(), shard=options.shard))
+        self._shares = options.shard and Shares(options.shard, are_compared=paths.has_folder)
         hooks.pack(spec)
         stack.callback(self._index.close)
         if options.checkpoint_dir is not None:
             stack.enter_context(self._checkpointed())
         inputs = None
         if self._inputs is not None:
-            identify = SourceKeys(options.key) if self._checkpoint else None
+            is_identified = self._checkpoint or (self._shares and self._shares.are_compared)
+            identify = SourceKeys(options.key) if is_identified else None
             inputs = Inputs(self._inputs, spec.stages[0].name, identify, never_blocks=bool(self._watch))
             stack.callback(inputs.close)
             if inputs.is_empty():
@@ -144,6 +149,7 @@ class Run:
             resumed=bool(self._checkpoint and self._checkpoint.holds_work),
             keeps_work=options.on_change == "keep",
             keeps_dropped=spec.dropped_writer is not None,
+            shard=options.shard,
         )
         with interruptible():
             hooks.before_run(spec, run, self._index)
@@ -166,6 +172,8 @@ class Run:
         if not self._watch:
             writers = [stage.name for stage in spec.stages if self._index.has_files(stage.name)]
             self._stats.observer.check_rows(writers, collected=options.collect)
+        if self._shares:
+            run = attrs.evolve(run, shares=self._shares.digests())
         with interruptible():
             hooks.after_run(spec, run, self._index, self._stats)
 
@@ -181,7 +189,9 @@ class Run:
 
         options = self._options
         identity = PipelineIdentity(self._spec, [options.checkpoint_dir, options.report])
-        with contextlib.closing(Checkpoint(options.checkpoint_dir, self._index)) as checkpoint:
+        folder = storage.locate(options.checkpoint_dir, owner="checkpoint_dir")
+        folder = folder / options.shard.label if options.shard else folder
+        with contextlib.closing(Checkpoint(folder.path, self._index)) as checkpoint:
             verdict = identity.compare(
                 checkpoint.identity,
                 on_change=options.on_change,
@@ -217,7 +227,12 @@ class Run:
                 number = position + repeat / (repeat + 1)  # Repeats lie between two phases.
                 keeps = bool(phase.barrier) or self._returns_all
                 sources = SourceTracker(
-                    self._checkpoint, self._index, phase=number, before=digest, keeps_outputs=keeps
+                    self._checkpoint,
+                    self._index,
+                    phase=number,
+                    before=digest,
+                    keeps_outputs=keeps,
+                    shares=self._shares,
                 )
                 if number:
                     inputs = Inputs(tasks, next(s for s in (*phase.steps, phase.barrier) if s).name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import os
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from curator_exec import persistence
 from curator_exec._authoring.context import TaskId
 from curator_exec._driver.index import Index
+from curator_exec._driver.shares import Shares
 from curator_exec._model.errors import BackendError, StageError
 from curator_exec._model.routes import Source, source_of
 from curator_exec._worker.codec import AS_THEY_ARE, Encoded, decode
@@ -38,6 +40,7 @@ class SourceTracker:
     Args:
         before: The digest of the phase before, if there is one. Sources are then known by their position.
         keeps_outputs: Whether a barrier or the caller needs the outputs of skipped sources too.
+        shares: Given if the run is a shard.
 
     Attributes:
         skipped: How many sources the checkpoint held as finished.
@@ -54,7 +57,9 @@ class SourceTracker:
         phase: float,
         before: str | None,
         keeps_outputs: bool,
+        shares: Shares | None = None,
     ) -> None:
+        self.shares = shares
         self._checkpoint, self._index, self._phase = checkpoint, index, phase
         self._before, self._keeps_outputs = before, keeps_outputs
         self._hashes: dict[TaskId, hashlib.blake2b] = {}  # Of the keys that each branch has found, in order.
@@ -78,14 +83,23 @@ class SourceTracker:
         return "+".join(self._hash(branch).hexdigest() for branch in sorted(self._hashes) or [()])
 
     def finished_keys(self) -> frozenset[str] | None:
-        """The keys of the sources that a source stage is to leave out, if there is a checkpoint."""
+        """The keys of the sources that a source stage is to leave out, or None if it need not identify them."""
         if self._checkpoint is None:
-            return None
+            return frozenset() if self.shares and self.shares.are_compared else None
         self._finished_keys = self._finished_keys or self._index.keys(self._phase)
         return self._finished_keys
 
     def meet_all(self, found: Sequence[tuple[Source, str | None]]) -> list[bool]:
         """Note sources with their identities, and say which need work. After a barrier they have only positions."""
+        if self.shares is None:
+            return self._unfinished(found)
+        are_own = [self.shares.meet(*each) for each in found]
+        if not self.recorded:
+            return are_own
+        needs_work = iter(self._unfinished(list(itertools.compress(found, are_own))))
+        return [is_own and next(needs_work) for is_own in are_own]
+
+    def _unfinished(self, found: Sequence[tuple[Source, str | None]]) -> list[bool]:
         needs_work = []
         for at in range(0, len(found), _MET_AT_ONCE):
             some = found[at : at + _MET_AT_ONCE]

@@ -27,6 +27,8 @@ class PathUse:
             its version. Those of the argument "path" are the run's sources.
         storage_options: Passed to fsspec for a URL.
         private: For a folder: if the run makes it, it is for its owner alone.
+        takes_shards: For a folder: the shards of one array may write to it at once, and the stage keeps their
+            files apart. Otherwise, each shard keeps the others out.
         recognize: For a file: gets the first 64 KiB of a file that is already there, and says whether it is an
             earlier one of this kind. If it is not, the run is refused, so that no unrelated file is replaced.
         guard: Makes a context manager that is held for the whole run, and is left once the workers have
@@ -42,6 +44,7 @@ class PathUse:
     files: Collection[str] | None = attrs.field(default=None, kw_only=True, repr=False)
     storage_options: Mapping[str, Any] | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
     private: bool = attrs.field(default=False, kw_only=True)
+    takes_shards: bool = attrs.field(default=False, kw_only=True)
     recognize: Callable[[bytes], bool] | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
     guard: Callable[[], AbstractContextManager[object]] | None = attrs.field(
         default=None, kw_only=True, eq=False, repr=False

@@ -17,6 +17,7 @@ from curator_exec import storage
 from curator_exec._authoring.context import output_folders
 from curator_exec._model.errors import SpecError
 from curator_exec._model.paths import PathUse
+from curator_exec._model.shard import Shard
 from curator_exec._spec.spec import PipelineSpec
 
 _RECOGNIZED_BY_BYTES = 64 << 10
@@ -82,7 +83,7 @@ def naming_outputs(spec: PipelineSpec) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def own_paths(spec: PipelineSpec, *others: PathUse) -> Iterator[OwnedPaths]:
+def own_paths(spec: PipelineSpec, *others: PathUse, shard: Shard | None = None) -> Iterator[OwnedPaths]:
     """Refuse a run whose paths collide, then keep other runs out of the outputs until the block ends.
 
     `others` are the run's own, such as the report. Call it after `preflight`.
@@ -91,7 +92,7 @@ def own_paths(spec: PipelineSpec, *others: PathUse) -> Iterator[OwnedPaths]:
         uses = _checked(spec, others)
     with contextlib.ExitStack() as stack:
         outputs = [declared for declared in uses if declared.use.kind in ("folder", "file")]
-        leases = [lease for output in outputs if (lease := stack.enter_context(_leased(output)))]
+        leases = [lease for output in outputs if (lease := stack.enter_context(_leased(output, shard)))]
         for declared in uses:
             if declared.use.guard:
                 stack.enter_context(declared.use.guard())
@@ -101,9 +102,8 @@ def own_paths(spec: PipelineSpec, *others: PathUse) -> Iterator[OwnedPaths]:
 
 
 def _checked(spec: PipelineSpec, others: Iterable[PathUse]) -> list[_Use]:
-    as_written = {name: group.name for group in spec.groups if group.kind != "fork" for name in group.stages}
-    named = [(use, as_written.get(s.name, s.name)) for s in spec.stages for use in s.stage.declared_paths()]
     others = [*(spec.dropped_writer.stage.declared_paths() if spec.dropped_writer else ()), *others]
+    named = [(use, spec.name_as_written(s.name)) for s in spec.stages for use in s.stage.declared_paths()]
     uses = []
     for use, stage in (*named, *((use, "") for use in others)):
         owner = stage and f" of stage {stage!r}"
@@ -241,10 +241,10 @@ def side_file(
 
 
 @contextlib.contextmanager
-def _leased(output: _Use) -> Iterator[storage.Lease | None]:
+def _leased(output: _Use, shard: Shard | None) -> Iterator[storage.Lease | None]:
     """The block leaves no file or folder of its own."""
     if output.use.kind == "folder":
-        file = output.location / storage.FOLDER_LEASE
+        file = storage.folder_lease(output.location, shard if output.use.takes_shards else None)
     elif (found := output.location.info()) and found.problem and os.path.exists(found.path):
         yield None  # A device or a pipe, such as /dev/stdout.
         return

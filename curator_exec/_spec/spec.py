@@ -134,3 +134,7 @@ class PipelineSpec:
             if phase.barrier:
                 found.append(phase.barrier)
         return tuple(found)
+
+    def name_as_written(self, stage: str) -> str:
+        """The name of the user's stage that a compiled stage stands for, or is a part of."""
+        return next((g.name for g in self.groups if g.kind != "fork" and stage in g.stages), stage)

@@ -16,6 +16,7 @@ from curator_exec._authoring.context import DroppedRows, TaskId, active
 from curator_exec._authoring.stage import ProcessingStage
 from curator_exec._model import routes
 from curator_exec._model.settings import Settings
+from curator_exec._model.shard import Shard
 from curator_exec._util.row_calls import RowCalls
 from curator_exec._worker.attempts import Attempts, GaveUpError, WrongLengthError
 from curator_exec._worker.bundle import Bundle
@@ -42,6 +43,7 @@ class Step:
 
     Attributes:
         finished: For a source stage in a run with a checkpoint: the keys of the sources to skip.
+        shard: If given, a source stage passes on only the sources of this share.
         identify: Gives a source its identity in the checkpoint.
         counts_by_source: Whether the run's checkpoint needs each source's counts.
         dropped_writer: The stage that takes all dropped rows, if the run keeps them.
@@ -54,6 +56,7 @@ class Step:
     caller: Caller
     keep_failed: bool
     finished: Set[str] | None
+    shard: Shard | None
     identify: Callable[[Any], str]
     counts_by_source: bool = False
     dropped_writer: ProcessingStage[Any, Any] | None = None
@@ -232,6 +235,7 @@ class Calls:
         counters, paused_calls = self._counters(outbox, k, task_id), self._step.paused_calls
         is_source = routes.source_of(task_id) is None and type(stage) is not Fork
         seen: Counter[str] | None = Counter() if is_source and self._step.finished is not None else None
+        shard = self._step.shard if is_source else None
         number = stage.first_marker if type(stage) is Fork else 0
         given = passed = 0
 
@@ -241,8 +245,12 @@ class Calls:
                 return
             if tracer:
                 tracer.add_output(output)
+            identity = "" if seen is None else self._report_source(outbox, output_id, output)
+            if shard and not shard.takes(output_id):
+                given += 1
+                return
             count, later = rows_out(output), self.next_stage(k + 1, output_id)
-            is_new = seen is None or self._is_new_source(outbox, output_id, output, seen)
+            is_new = seen is None or self._is_unfinished(identity, seen)
             if is_new and later is None:
                 outbox.add(output_id, 0 if outbox.discards else encode(output))
             given, passed = given + 1, passed + is_new
@@ -294,6 +302,8 @@ class Calls:
             self._write_drops(outbox, k, ids[position], drops)
 
     def _write_drops(self, outbox: Outbox, k: int, task_id: TaskId, drops: Sequence[DroppedRows]) -> None:
+        if (shard := self._step.shard) and shard.number and routes.source_of(task_id) is None:
+            return  # Every shard runs the source stage, and the first keeps what that drops.
         if drops and (writer := self._step.dropped_writer):
             stage = self._settings[k].name
             try:
@@ -301,11 +311,15 @@ class Calls:
             except Exception as error:  # It is no fault of the task's, so on_error must not skip it.
                 raise HaltedError(error_info(WRITER, error, task_id)) from None
 
-    def _is_new_source(self, outbox: Outbox, task_id: TaskId, task: Any, seen: Counter[str]) -> bool:
-        """Report a source to the checkpoint, and say whether that lacks it."""
+    def _report_source(self, outbox: Outbox, task_id: TaskId, task: Any) -> str:
+        """Tell the driver of a source, and return its identity."""
         identity, source = routes.in_branch(self._step.identify(task), task_id), routes.source_of(task_id)
         assert source is not None
         outbox.account.sources.append((source, identity))
+        return identity
+
+    def _is_unfinished(self, identity: str, seen: Counter[str]) -> bool:
+        """Whether the checkpoint lacks the next source that has this identity."""
         seen[identity] += 1
         return numbered_key(identity, seen[identity] - 1) not in (self._step.finished or ())
 

@@ -10,6 +10,7 @@ import attrs
 from curator_exec._authoring.context import FailedPart, TaskId
 from curator_exec._model.distribution import Distribution, add_distribution
 from curator_exec._model.settings import Settings
+from curator_exec._model.shard import Shard
 from curator_exec._worker.shipping import LocalCode
 
 _FIGURES = ("tasks_in", "tasks_out", "rows_in", "rows_out", "dropped", "retries", "busy_s")
@@ -29,6 +30,7 @@ class Assignment:
         finished: For a source stage in a run with a checkpoint: the keys of the sources to skip.
         counts_by_source: The run has a checkpoint, which keeps each source's counts.
         dropped_writer: The pickle of the stage that takes all dropped rows, if the run keeps them.
+        shard: The run's share of the sources, if it does not do them all.
     """
 
     run_id: str
@@ -42,6 +44,7 @@ class Assignment:
     dropped_writer: bytes | None = None
     discards: bool = False
     finished: Set[str] | None = None
+    shard: Shard | None = None
 
 
 @attrs.frozen

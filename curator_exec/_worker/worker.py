@@ -107,6 +107,7 @@ class Worker:
             keep_failed=assignment.keep_failed,
             counts_by_source=assignment.counts_by_source,
             finished=assignment.finished,
+            shard=assignment.shard,
             identify=lambda source: self._source_keys(source),
         )
         self._open: list[_Open] = []

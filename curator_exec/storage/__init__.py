@@ -5,7 +5,7 @@ with storage.lease(folder / ".lock"):
     (folder / "words.txt").write(b"ferry")
 """
 
-from curator_exec.storage._lease import FOLDER_LEASE, Lease, held_lease, lease, temporary
+from curator_exec.storage._lease import FOLDER_LEASE, Lease, folder_lease, held_lease, lease, temporary
 from curator_exec.storage._locate import locate
 from curator_exec.storage._location import REQUEST_BYTES, Entry, Location, StagedPath, shown
 
@@ -16,6 +16,7 @@ __all__ = [
     "Lease",
     "Location",
     "StagedPath",
+    "folder_lease",
     "held_lease",
     "lease",
     "locate",

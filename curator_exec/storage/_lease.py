@@ -18,6 +18,7 @@ from collections.abc import Iterator
 import attrs
 
 from curator_exec._model.errors import BackendError, SpecError
+from curator_exec._model.shard import Shard
 from curator_exec.storage._location import Location
 
 FOLDER_LEASE = ".curator-exec-lock"
@@ -26,7 +27,7 @@ FOLDER_LEASE = ".curator-exec-lock"
 _FORMAT = 2
 _LASTS_S = 60.0
 _RENEWED_EVERY_S = 5.0
-_POLL_S = 0.25
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 2.0
 _OWNER = ".curator-exec-owner"
 _held: dict[str, Lease] = {}  # This process's leases, by token.
 
@@ -40,6 +41,7 @@ class _Holder:
     pid: int = 0
     until: float = 0
     machine: str = ""
+    takes_turns: bool = False
 
     @classmethod
     def of(cls, file: Location) -> _Holder | None:
@@ -81,8 +83,9 @@ def _machine() -> str:
 class Lease:
     """A lease that this process has taken. Call `check` before each write that the lease protects."""
 
-    def __init__(self, file: Location, what: str) -> None:
+    def __init__(self, file: Location, what: str, *, takes_turns: bool = False) -> None:
         self._file, self._what, self._token = file, what, os.urandom(8).hex()
+        self._takes_turns = takes_turns
         self._until, self._is_lost, self._renewing = 0.0, False, threading.Lock()
 
     def check(self) -> None:
@@ -110,7 +113,8 @@ class Lease:
         return holder is not None and holder.token == self._token
 
     def _write(self, file: Location, *, exclusive: bool = False) -> None:
-        holder = _Holder(self._token, socket.gethostname(), os.getpid(), time.time() + _LASTS_S, _machine())
+        until = time.time() + _LASTS_S
+        holder = _Holder(self._token, socket.gethostname(), os.getpid(), until, _machine(), self._takes_turns)
         file.write(json.dumps({"format": _FORMAT, **attrs.asdict(holder)}).encode(), exclusive=exclusive)
         self._until = holder.until
 
@@ -133,9 +137,10 @@ class Lease:
                     self._write(file)
                 succession.remove()
 
-    def _take(self, wait: bool) -> None:
-        first = None
+    def _take(self) -> None:
+        first, pause_s = None, _FIRST_PAUSE_S
         while holder := self._try(self._file):
+            wait = self._takes_turns and holder.takes_turns
             # A holder on another machine may have been killed. Only a renewal shows that it was not.
             if not wait and (holder.is_alive() or holder != (first := first or holder)):
                 raise SpecError(
@@ -149,7 +154,8 @@ class Lease:
                 logger.info(
                     "{} is held by a run on {}: waiting up to {:.0f} s", self._what, holder.host, left
                 )
-            time.sleep(_POLL_S)
+            time.sleep(pause_s * os.urandom(1)[0] / 255)  # Many that wait then ask at different moments.
+            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
 
     def _renew_until(self, ended: threading.Event) -> None:
         while not ended.wait(_RENEWED_EVERY_S):
@@ -171,14 +177,14 @@ def lease(file: Location, *, what: str = "", wait: bool = False) -> Iterator[Lea
 
     Args:
         what: What it protects, for messages. By default, the file's folder.
-        wait: Wait for a live holder, rather than raise `SpecError`.
+        wait: Take turns with the others that pass this. Any other live holder makes it raise `SpecError`.
     """
-    taken = Lease(file, what or str(file.parent))
+    taken = Lease(file, what or str(file.parent), takes_turns=wait)
     with contextlib.ExitStack() as stack:
         _held[taken._token] = taken
         stack.callback(_held.pop, taken._token)
         try:
-            taken._take(wait)
+            taken._take()
         except OSError as error:
             raise SpecError(f"cannot write to {taken._what}: {error}") from error
         stack.callback(taken._release)
@@ -190,6 +196,11 @@ def lease(file: Location, *, what: str = "", wait: bool = False) -> Iterator[Lea
         stack.callback(renewer.join)
         stack.callback(ended.set)
         yield taken
+
+
+def folder_lease(folder: Location, shard: Shard | None = None) -> Location:
+    """The file of the lease that a run holds on an output folder. Each shard has its own."""
+    return folder / (f"{FOLDER_LEASE}.{shard.label}" if shard else FOLDER_LEASE)
 
 
 def held_lease(file: Location) -> Lease | None:

@@ -85,3 +85,12 @@ class Resuming:
         assert [(run.outputs, run.sources_skipped) for run in runs] == [([8], 0), ([10], 4), ([10], 5)]
         assert log.count("call", "task", stage="first") == {0: 1, 1: 1, 2: 2, 3: 1, 4: 1}
         assert log.count("setup", "stage") == {"first": 2, "last": 2}
+
+    def test_a_shard_does_its_share_of_the_sources(self, backend: Any, tmp_path: Path) -> None:
+        def source(_: None) -> Iterator[int]:
+            yield from range(7)
+
+        pipeline = Pipeline("p", [stage(source), stage(str)])
+        assert pipeline.run(backend=backend, shard=(1, 3)).outputs == ["1", "4"]
+        runs = [pipeline.run(backend=on, shard=(0, 3), checkpoint_dir=tmp_path) for on in ("local", backend)]
+        assert [(run.outputs, run.sources_skipped) for run in runs] == [(["0", "3", "6"], n) for n in (0, 3)]

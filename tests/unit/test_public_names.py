@@ -26,7 +26,8 @@ NAMES = {
         AsyncResult IMapIterator Pool register_joblib
     """,
     "curator_exec.storage": """
-        Entry FOLDER_LEASE Lease Location REQUEST_BYTES StagedPath held_lease lease locate shown temporary
+        Entry FOLDER_LEASE Lease Location REQUEST_BYTES StagedPath folder_lease held_lease lease locate shown
+        temporary
     """,
     "curator_exec.testing": """
         ClusterConformance Conformance

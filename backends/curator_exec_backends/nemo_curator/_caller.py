@@ -60,14 +60,21 @@ class Outcome(NamedTuple):
 
 
 class Caller:
-    """One thread's way to call a stage. `tracked` says whether Curator's `checkpoint_path` is in use."""
+    """One thread's way to call a stage.
 
-    def __init__(self, stage: Any, *, tracked: bool) -> None:
+    Args:
+        tracked: Whether Curator's `checkpoint_path` is in use.
+        is_shard: Whether the run divides the sources, so that Curator must not divide them again.
+    """
+
+    def __init__(self, stage: Any, *, tracked: bool, is_shard: bool) -> None:
         self._recorder = _Recorder(stage)
         self._adapter = base.BaseStageAdapter(self._recorder)
         # The adapter would ask Ray's head for the checkpoint actor at every call, which takes longer than a
         # small task. This copy of its method has the answer already; Curator's module stays as it is.
         names = {**vars(base), "is_resumability_actor_active": lambda: tracked}
+        if is_shard:
+            names["resolve_slurm_array_config"] = lambda is_source_stage: None
         self._process_batch = types.FunctionType(base.BaseStageAdapter.process_batch.__code__, names)
 
     def __call__(self, tasks: list[Any], *, is_source: bool) -> Outcome:

@@ -11,6 +11,7 @@ from curator_exec_backends.nemo_curator import _logging  # noqa: F401
 
 # isort: split
 from loguru import logger
+from nemo_curator.backends import slurm_array
 from nemo_curator.backends.base import NodeInfo as CuratorNode
 from nemo_curator.backends.base import WorkerMetadata
 from nemo_curator.stages import base
@@ -38,6 +39,7 @@ from curator_exec_backends.nemo_curator._traits import (
     file_emptied_by_setup,
     is_writer,
     params_of,
+    takes_no_input,
     why_not_resumable,
 )
 
@@ -72,7 +74,7 @@ class CuratorStage(ProcessingStage[Any, Any]):
     def __init__(self, stage: Any, boundary: Boundary, *, first: bool, last: bool, tracked: bool) -> None:
         self._stage, self._boundary, self._first, self._last = stage, boundary, first, last
         self._tracked = tracked
-        self._checkpointed = self._singly = False
+        self._checkpointed = self._is_shard = self._singly = False
         self._refusal = ""
         self._unclaimed = file_emptied_by_setup(stage)
         self._driver_pid = os.getpid()
@@ -93,7 +95,18 @@ class CuratorStage(ProcessingStage[Any, Any]):
         self._check_record("a Ray backend on the cluster of RAY_ADDRESS, where Curator keeps its record")
         if run.checkpointed and (reason := why_not_resumable(self._stage)):
             raise SpecError(f"stage {run.stage!r} cannot resume from checkpoint_dir: {reason}")
-        self._checkpointed = run.checkpointed
+        self._checkpointed, self._is_shard = run.checkpointed, run.shard is not None
+        if run.sources and not run.shard and self._shards_itself():
+            raise SpecError(
+                f"in a Slurm array, stage {run.stage!r} keeps only one share of its sources, which a writer would "
+                'take for all of them. Run with shard="slurm" (--shard slurm) or, to give each task all the '
+                f"sources, set {slurm_array.SLURM_ARRAY_ENABLED_ENV_VAR}=0"
+            )
+
+    def _shards_itself(self) -> bool:
+        is_source = self._boundary.is_source(self._stage, seeded=takes_no_input(self._stage))
+        config = slurm_array.resolve_slurm_array_config(is_source)
+        return config is not None and config.total_shards > 1
 
     def _check_record(self, needed: str) -> None:
         """Without its actor, Curator's adapter would silently record nothing for `checkpoint_path`."""
@@ -149,7 +162,9 @@ class CuratorStage(ProcessingStage[Any, Any]):
     def _call(self, group: Mapping[int, Any], is_source: bool) -> dict[int, list[Any]]:
         """One call of the stage. Returns the outputs by the position of the input that they count under."""
         if (caller := getattr(self._threads, "caller", None)) is None:
-            caller = self._threads.caller = Caller(self._stage, tracked=self._tracked)
+            caller = self._threads.caller = Caller(
+                self._stage, tracked=self._tracked, is_shard=self._is_shard
+            )
         positions, inputs = list(group), list(group.values())
         rows = [rows_of(task) for task in inputs]
         answer, outputs, in_order = caller(inputs, is_source=is_source)
@@ -178,7 +193,7 @@ class CuratorStage(ProcessingStage[Any, Any]):
         if self._last and not isinstance(task := self._boundary.leave(task), Task):
             return task
         rows = written if isinstance(task, FileGroupTask) else rows_of(task)
-        return annotate(task, rows, keyed=is_source and self._checkpointed)
+        return annotate(task, rows, keyed=is_source and (self._checkpointed or self._is_shard))
 
     def _guard_checkpoint(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         """Tasks were merged or moved, so the checkpoint could not tell which sources to redo if an output failed later."""

@@ -6,6 +6,7 @@ import zlib
 
 from curator_exec import RunInfo, claim_output, storage
 from curator_exec.storage import Entry, Location
+from curator_exec.toolkit import Shard
 from curator_exec_stages._base.manifest import Written
 from curator_exec_stages._base.storage import digest
 
@@ -41,15 +42,15 @@ def claims_in(folder: Location, run: RunInfo) -> tuple[dict[str, Written], list[
         name = path.removeprefix(f"{folder.path}/")
         if name != path and all("=" in part for part in name.split("/")[:-1]):
             here[name] = written
-        elif not _is_being_written(folder.at(path).parent):  # One stage may have several writers.
+        elif not _is_being_written(folder.at(path).parent, run.shard):  # One stage may have several writers.
             elsewhere.append(path)
     return here, elsewhere
 
 
-def _is_being_written(folder: Location) -> bool:
-    if storage.held_lease(folder / storage.FOLDER_LEASE):
+def _is_being_written(folder: Location, shard: Shard | None) -> bool:
+    if storage.held_lease(storage.folder_lease(folder, shard)):
         return True
-    return "=" in folder.name and _is_being_written(folder.parent)
+    return "=" in folder.name and _is_being_written(folder.parent, shard)
 
 
 def has_size(entry: Entry, written: Written) -> bool:

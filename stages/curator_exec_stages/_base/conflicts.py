@@ -16,6 +16,15 @@ from curator_exec_stages._base.storage import digest
 Mode = Literal["update", "overwrite", "append", "error"]
 
 
+def no_rows_error(folder: str, failures: int) -> RuntimeError:
+    """Why a run that wrote no rows does not publish that."""
+    failed = f" ({failures} task(s) failed)" if failures else ""
+    return RuntimeError(
+        f"no row got this far{failed}, so the earlier output in {folder} is not replaced with nothing. "
+        "If no rows are the right result, remove that folder first"
+    )
+
+
 @attrs.frozen(kw_only=True)
 class Earlier:
     """The output that a run finds in its folder.
@@ -44,6 +53,12 @@ class Earlier:
             )
         if not self.files or self.mode == "overwrite":
             return
+        if manifest.shares and not manifest.finished and (gone := self._gone(self._all_sources())):
+            raise SpecError(
+                f"{self.folder} holds what some shards of an unfinished array made of {some(gone, 3)}, which this "
+                'run does not read. Run the other shards first, give the writer mode="overwrite" to replace that '
+                "output, or write to another folder"
+            )
         if self.mode == "append":
             before = self._own_sources() if manifest.finished else {}
             if changed := [
@@ -76,11 +91,7 @@ class Earlier:
         others = {name: file for name, file in self.files.items() if name not in new}
         staying = self._appended(others) if self.mode == "append" else {}
         if others and not new and not staying and (not self.manifest.dropped or self.run.failures):
-            failed = f" ({self.run.failures} task(s) failed)" if self.run.failures else ""
-            raise RuntimeError(
-                f"no row got this far{failed}, so the earlier output in {self.folder} is not replaced with nothing. "
-                "If no rows are the right result, remove that folder first"
-            )
+            raise no_rows_error(self.folder, self.run.failures)
         # The start of the run could not show that these were made of the same sources.
         is_doubtful = self.manifest.pipeline is None or self._gone(self._all_sources())
         if others and is_doubtful and self.mode in ("update", "error"):

@@ -99,12 +99,12 @@ class DocumentFilter(TextStage):
 
     def preflight(self) -> None:
         if self._aside:
+            self._aside = copy.copy(self._aside)  # The run's copy of the stage may share it with the user's.
             self._aside.preflight()
 
     def before_run(self, run: RunInfo) -> None:
         self._stage_name, self._keeps_dropped = run.stage, run.keeps_dropped or bool(self._aside)
         if self._aside:
-            self._aside = copy.copy(self._aside)  # The run's copy of the stage may share it with the user's.
             self._aside.before_run(run)
 
     def after_run(self, run: RunInfo) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import attrs
@@ -53,6 +53,8 @@ class Manifest:
         dropped: Whether the rows are those that a stage dropped. None in formats 1 and 2.
         generation: How many runs have appended to earlier files.
         partition_types: The Arrow type of each field that is only in the names of the subfolders.
+        shards: Into how many shards the run was divided, if it was.
+        shares: A digest of the sources of each shard that has published its files, by the shard's number.
         moves: For each file that is not in place yet, its path in the work folder.
         removals: The size of each earlier file that is not removed yet.
     """
@@ -68,6 +70,8 @@ class Manifest:
     dropped: bool | None = None
     generation: int = 0
     partition_types: dict[str, str] = attrs.field(factory=dict)
+    shards: int = 0
+    shares: dict[str, str] = attrs.field(factory=dict)
     files: dict[str, Written] = attrs.field(factory=dict)
     moves: dict[str, str] = attrs.field(factory=dict)
     removals: dict[str, int] = attrs.field(factory=dict)
@@ -105,7 +109,7 @@ class Manifest:
             self.save(folder)
 
 
-def remove_empty_partitions(folder: Location, removed: Mapping[str, object]) -> None:
+def remove_empty_partitions(folder: Location, removed: Iterable[str]) -> None:
     """Remove the subfolders that held the `removed` files, and hold nothing now."""
     for partition in {name.rpartition("/")[0] for name in removed}:
         while partition:
@@ -148,6 +152,7 @@ class Published:
     Attributes:
         finished: Whether the folder holds a finished run's files, whole. A later run that failed, or that is
             still at work, does not change that.
+        finished_shards: The numbers of the shards whose files it holds, whole.
         completed_swap: Whether files have just been moved, so that an earlier listing is out of date.
     """
 
@@ -159,6 +164,8 @@ class Published:
     run_id: str
     stage: str
     partition_types: Mapping[str, str]
+    shards: int
+    finished_shards: frozenset[int]
     completed_swap: bool
 
 
@@ -168,11 +175,12 @@ def published(folder: Location) -> Published | None:
         return None
     if was_swapping := bool(found.moves or found.removals):
         # If its run is still at it, or if this user may not write here, the folder is not finished.
-        with contextlib.suppress(SpecError, OSError), storage.lease(folder / storage.FOLDER_LEASE) as lease:
+        with contextlib.suppress(SpecError, OSError), storage.lease(storage.folder_lease(folder)) as lease:
             found = load(folder) or found
             found.complete_swap(folder, lease)
+    is_swapping = bool(found.moves or found.removals)
     return Published(
-        finished=found.finished and not (found.moves or found.removals),
+        finished=found.finished and not is_swapping,
         files=frozenset(found.files),
         dropped=found.dropped,
         inputs=tuple(found.inputs),
@@ -180,5 +188,7 @@ def published(folder: Location) -> Published | None:
         run_id=found.run_id,
         stage=found.stage,
         partition_types=found.partition_types,
-        completed_swap=was_swapping and not (found.moves or found.removals),
+        shards=found.shards,
+        finished_shards=frozenset(() if is_swapping else map(int, found.shares)),
+        completed_swap=was_swapping and not is_swapping,
     )

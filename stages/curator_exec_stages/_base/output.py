@@ -74,6 +74,7 @@ class FileWriter(ProcessingStage[In, str]):
         return None
 
     def preflight(self) -> None:
+        self._folder = self._folder.for_run()
         self._folder.preflight()
 
     def declared_paths(self) -> Iterable[PathUse]:
@@ -83,7 +84,6 @@ class FileWriter(ProcessingStage[In, str]):
         return [self._folder.location]
 
     def before_run(self, run: RunInfo) -> None:
-        self._folder = copy.copy(self._folder)  # The run's copy of the stage may share it with the user's.
         self._folder.before_run(run)
 
     def after_run(self, run: RunInfo) -> None:

@@ -50,6 +50,7 @@ class _Terms:
     """
 
     run_id: str
+    prefix: str
     checkpoint: str
     in_place: bool
     generation: int
@@ -108,6 +109,14 @@ class OutputFolder:
         folder.holds_dropped_rows, folder._driver = True, _Driver()
         return folder
 
+    def for_run(self) -> Self:
+        """A copy for one run, since a run's copy of a stage shares its attributes with the user's."""
+        if self._driver.is_guarded:  # A stage that wraps the writer has shared it with a live run.
+            return self
+        folder = copy.copy(self)
+        folder._driver = _Driver()
+        return folder
+
     def preflight(self) -> None:
         """Refuse a path that cannot be a folder."""
         try:
@@ -123,6 +132,7 @@ class OutputFolder:
             extensions=self._extensions,
             storage_options=self.location.options,
             private=self.holds_dropped_rows,
+            takes_shards=True,
             guard=self._guarded,
         )
 
@@ -150,15 +160,19 @@ class OutputFolder:
 
     def before_run(self, run: RunInfo) -> None:
         """Refuse to replace what is not the run's own, and have the checkpoint redo files that are damaged."""
+        kind = Publication
+        if run.shard:
+            from curator_exec_stages._base.shard_publication import ShardPublication
+
+            kind = ShardPublication
         try:
-            begun = Publication(
-                self.location, run, self.mode, self._extensions, dropped=self.holds_dropped_rows
-            )
+            begun = kind(self.location, run, self.mode, self._extensions, dropped=self.holds_dropped_rows)
         except OSError as error:
             raise SpecError(f"cannot write to {self.location}: {error}") from error
         self._driver.publication = begun
         self._terms = _Terms(
-            run_id=run.run_id,
+            run_id=begun.prefix + run.run_id,
+            prefix=begun.prefix,
             checkpoint=begun.checkpoint,
             in_place=begun.in_place,
             generation=begun.generation,
@@ -185,7 +199,7 @@ class OutputFolder:
             return WrittenFile(final.path, rows)
         if name in terms.foreign:
             raise FolderClosedError(in_the_way_message(final))
-        work, written = WorkFolder(self.location), Written(os.urandom(10).hex(), len(data))
+        work, written = WorkFolder(self.location), Written(terms.prefix + os.urandom(10).hex(), len(data))
         if not work.gate(terms.run_id).info():
             raise FolderClosedError(
                 f"{self.location} is not open for this run. Either this node does not see the driver's folder, "
@@ -231,6 +245,11 @@ class OutputFolder:
     def put_unlisted(self, name: str, data: bytes) -> None:
         """Between `settle` and `seal`: publish a file that the user may edit, and that no later run removes."""
         self._publication().stage(name, data)
+
+    @property
+    def is_complete(self) -> bool:
+        """After `settle`: whether it returned all of the folder's files, and not only those of one shard."""
+        return self._publication().is_complete
 
     def checksum(self) -> str:
         """Between `settle` and `seal`: a digest of the files' names and, with `keeps_checksums`, their contents."""

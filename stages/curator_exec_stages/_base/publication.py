@@ -9,45 +9,16 @@ from collections.abc import Mapping
 import attrs
 
 from curator_exec import RunInfo, SpecError, revoke_output, storage
-from curator_exec.storage import Entry, Location
+from curator_exec.storage import Location
+from curator_exec.toolkit import Shard
 from curator_exec_stages._base import claims, manifest
 from curator_exec_stages._base.conflicts import Earlier, Mode
 from curator_exec_stages._base.manifest import Manifest, Written
 from curator_exec_stages._base.messages import some
 from curator_exec_stages._base.storage import digest
-from curator_exec_stages._base.work_folder import WorkFolder, files_in
+from curator_exec_stages._base.work_folder import Contents, WorkFolder, id_in, shard_of
 
 _PARTIAL = re.compile(r"\.curator-exec-[0-9a-f]+\.partial")
-
-
-@attrs.frozen
-class _Contents:
-    """One look at an output folder.
-
-    Attributes:
-        present: Its files, by name.
-        work: The files in its work folder, by relative path.
-        staged: The path and the entry of each staged file, by id.
-        begun: The name of each file that an unfinished run has written in place, by id.
-        ours: The files in `present` that a writer made, and whose size is unchanged.
-    """
-
-    present: dict[str, Entry]
-    work: dict[str, Entry]
-    staged: dict[str, tuple[str, Entry]]
-    begun: dict[str, str]
-    ours: dict[str, Written]
-
-    @classmethod
-    def of(cls, work: WorkFolder, known: Manifest) -> _Contents:
-        present, names = files_in(work.output), work.names()
-        begun = [] if known.finished else [(n, Written(at, size)) for n, at, size in work.begun(names)]
-        ours = {
-            name: file
-            for name, file in (*known.files.items(), *begun)
-            if name in present and present[name].size == file.size
-        }
-        return cls(present, names, work.staged(names), {file.id: name for name, file in begun}, ours)
 
 
 class Publication:
@@ -58,16 +29,23 @@ class Publication:
         foreign: The files that no writer made, or that have been edited.
         generation: Tells the names of appended files from earlier ones.
         checkpoint: The id of the run's checkpoint, or "".
+        prefix: What the ids of the run and of its files begin with.
+        is_complete: After `settle`: whether the folder will be finished. A shard may leave it to another.
     """
+
+    is_complete = True
+    _turn_lease: storage.Lease | None = None
 
     def __init__(
         self, folder: Location, run: RunInfo, mode: Mode, extensions: tuple[str, ...], *, dropped: bool
     ) -> None:
-        self._folder, self._work, self._run_id = folder, WorkFolder(folder), run.run_id
-        self._lease = storage.held_lease(folder / storage.FOLDER_LEASE)
+        self.prefix = f"{run.shard.label}-" if run.shard else ""
+        self._folder, self._work, self._run_id = folder, WorkFolder(folder), self.prefix + run.run_id
+        self._lease = storage.held_lease(storage.folder_lease(folder, run.shard))
         self._known = known = manifest.load(folder, upgrade=True) or Manifest()
-        known.complete_swap(folder, self._lease)
-        found = _Contents.of(self._work, known)
+        self._complete_swap(known)
+        found = Contents.of(self._work, known)
+        _refuse_other_shards(folder, found, run.shard)
         self.checkpoint = _checkpoint_id(run)
 
         claimed, elsewhere = claims.claims_in(folder, run)
@@ -88,14 +66,17 @@ class Publication:
             checkpoints=checkpoints,
         )
         self._refuse_own_input(run, ours)
-        self._earlier.check_start(alike)
+        self._check_start(alike)
         if alike:
-            _warn(f"{run.stage}: {folder} holds files that it did not write, which stay: {some(alike)}")
+            warn(f"{run.stage}: {folder} holds files that it did not write, which stay: {some(alike)}")
 
         is_finished = known.finished and bool(ours or not known.files)
-        self.in_place = not is_finished and (not alike or (bool(known.run_id) and not known.finished))
+        has_others = bool(alike) and (known.finished or not known.run_id)
+        self.in_place = not (is_finished or has_others or self._has_published())
         appends = mode == "append" and is_finished and bool(ours)
         self.generation = known.generation + 1 if appends else 0
+        # Shards all have the same sources, so one list does for an array.
+        maker = f"shards-{self.generation}" if run.shard else self.checkpoint
         self._next = Manifest(
             run_id=run.run_id,
             stage=run.stage,
@@ -103,18 +84,29 @@ class Publication:
             checkpoint=self.checkpoint,
             written_at=str(folder),
             inputs=list(run.inputs),
-            sources={**(known.sources if appends else {}), self.checkpoint: run.sources},
+            sources={**(known.sources if appends else {}), maker: run.sources},
             dropped=dropped,
+            shards=run.shard.total if run.shard else 0,
         )
         self._staged: dict[str, str] = {}
-        self._leftovers: dict[str, int] = {}
         self._is_sealed = False
         self._clear(found, self._intact(run, claimed, found), ours)
         for path in elsewhere:
             revoke_output(path)
-        self._work.gate(run.run_id).write(b"open")  # An empty object would take two requests to look up.
+        self._work.gate(self._run_id).write(b"open")  # An empty object would take two requests to look up.
 
-    def _is_in_place(self, name: str, file: Written, found: _Contents) -> bool:
+    def _check_start(self, alike: list[str]) -> None:
+        self._earlier.check_start(alike)
+
+    def _has_published(self) -> bool:
+        """Whether the folder, although it is not finished, holds finished files that this run will replace."""
+        return bool(self._known.shares) and not self._known.finished
+
+    def _is_own(self, file_id: str) -> bool:
+        """False for the files of other shards."""
+        return file_id.startswith(self.prefix)
+
+    def _is_in_place(self, name: str, file: Written, found: Contents) -> bool:
         listed = self._known.files.get(name)
         is_known = found.begun.get(file.id) == name or (listed is not None and listed.id == file.id)
         return is_known and name in found.present and file.id not in found.staged
@@ -134,7 +126,7 @@ class Publication:
             if f"{folders[folder]}/{name}".removeprefix(here) in ours:
                 raise SpecError(f"{self._folder} holds this run's input ({source}): write to another folder")
 
-    def _intact(self, run: RunInfo, claimed: Mapping[str, Written], found: _Contents) -> dict[str, Written]:
+    def _intact(self, run: RunInfo, claimed: Mapping[str, Written], found: Contents) -> dict[str, Written]:
         """The checkpoint's files that are still as they were written. The sources of the others are done again."""
 
         def is_intact(name: str) -> bool:
@@ -148,7 +140,7 @@ class Publication:
 
         verdicts = dict(zip(claimed, self._folder.map(is_intact, claimed), strict=True))
         if damaged := sorted(name for name, intact in verdicts.items() if not intact):
-            _warn(
+            warn(
                 f"{run.stage}: finished files in {self._folder} are missing or changed, and are written again: "
                 f"{some(damaged)}"
             )
@@ -156,59 +148,74 @@ class Publication:
             revoke_output((self._folder / name).path)
         return {name: file for name, file in claimed.items() if verdicts[name]}
 
-    def _clear(self, found: _Contents, intact: Mapping[str, Written], ours: Mapping[str, Written]) -> None:
+    def _clear(self, found: Contents, intact: Mapping[str, Written], ours: Mapping[str, Written]) -> None:
         """Remove what unfinished runs left, except for what the checkpoint vouches for."""
-        stale = {name: None for name in found.present if _PARTIAL.fullmatch(name)}
+        stale = {name for name in found.present if _PARTIAL.fullmatch(name) and not self.prefix}
         if self.in_place:
-            stale |= dict.fromkeys(
-                name for name in ours if name not in intact or name not in self._earlier.vouched
-            )
+            kept = intact.keys() & self._earlier.vouched
+            stale |= {name for name, file in ours.items() if self._is_own(file.id) and name not in kept}
         self._folder.map(lambda name: (self._folder / name).remove(), stale)
         manifest.remove_empty_partitions(self._folder, stale)
         if self.in_place:
-            files = {
-                name: file for name, file in self._known.files.items() if name in ours and name not in stale
-            }
+            known = self._known
+            files = {name: file for name, file in known.files.items() if name in ours and name not in stale}
             self._known = attrs.evolve(self._next, files=files)
+            if not known.finished and known.shards == self._next.shards:  # Other shards may have published.
+                self._known.shares, self._known.partition_types = known.shares, known.partition_types
             self._known.save(self._folder)
-        self._work.keep_only(found.work, {file.id for file in intact.values()})
+        ids = {file.id for file in intact.values()}
+        self._work.remove(path for path in found.work if self._is_own(at := id_in(path)) and at not in ids)
 
     def settle(self, run: RunInfo) -> dict[str, Location]:
         """Stop the workers' writes, and choose the files to publish. Returns where each of them is now."""
-        self._confirm_lease()
+        self._confirm_leases()
         self._work.gate(self._run_id).remove()
-        found = _Contents.of(self._work, self._known)
-        new = {}
-        for name, file in claims.claims_in(self._folder, run)[0].items():
-            if file.id in found.staged:
-                self._staged[name], entry = found.staged[file.id]
-                new[name] = file._replace(size=entry.size)
-            elif self._is_in_place(name, file, found) and claims.has_size(
-                entry := found.present[name], latest := self._latest(name, file)
-            ):
-                new[name] = latest._replace(size=entry.size)
-            else:
+        found = Contents.of(self._work, self._known)
+        new = self._located(claims.claims_in(self._folder, run)[0], found)
+        self._next.files = files = dict(sorted(self._choose(run, found, new).items()))
+        self._staged = {name: found.staged[f.id][0] for name, f in files.items() if f.id in found.staged}
+        ours = {
+            name: file
+            for name, file in {**self._earlier.files, **found.ours}.items()
+            if name in found.present
+        }
+        if in_the_way := sorted(self._staged.keys() & found.present.keys() - ours.keys()):
+            raise FileExistsError(in_the_way_message(self._folder / in_the_way[0]))
+        if self.generation and files:
+            self._next.generation = self.generation if self._staged else self._known.generation
+        self._next.removals = {
+            name: found.present[name].size
+            for name, file in ours.items()
+            if name not in files and (self.is_complete or self._is_own(file.id))
+        }
+        return {name: self._where(name) for name in files}
+
+    def _located(self, written: Mapping[str, Written], found: Contents) -> dict[str, Written]:
+        """The files as the manifest will list them. Raises unless each is staged or in place, and whole."""
+        files = {}
+        for name, file in written.items():
+            entry = found.staged[file.id][1] if file.id in found.staged else None
+            if self._is_in_place(name, file, found):
+                entry, file = found.present[name], self._latest(name, file)
+            if entry is None or not claims.has_size(entry, file):
                 raise FileNotFoundError(
                     f"{self._folder} lacks {name} as it was written. Every node must see the same folder, and "
                     "nothing may remove or change its files during a run"
                 )
-        ours = {
-            name: found.present[name].size
-            for name in {*found.ours, *self._earlier.files} & found.present.keys()
-        }
-        if in_the_way := sorted(self._staged.keys() & found.present.keys() - ours.keys()):
-            raise FileExistsError(in_the_way_message(self._folder / in_the_way[0]))
-        staying = attrs.evolve(self._earlier, run=run).staying(new)
-        self._next.files = dict(sorted((staying | new).items()))
-        if self.generation and self._next.files:
-            self._next.generation = self.generation if self._staged else self._known.generation
-        self._leftovers = ours
-        return {name: self._where(name) for name in self._next.files}
+            files[name] = file._replace(size=entry.size)
+        return files
 
-    def _confirm_lease(self) -> None:
+    def _choose(self, run: RunInfo, found: Contents, new: dict[str, Written]) -> dict[str, Written]:
+        """All the files of the next manifest."""
+        return attrs.evolve(self._earlier, run=run).staying(new) | new
+
+    def _confirm_leases(self) -> None:
         """Raise if the folder is another run's now."""
-        if self._lease:
-            self._lease.confirm()
+        for lease in filter(None, (self._lease, self._turn_lease)):
+            lease.confirm()
+
+    def _complete_swap(self, saved: Manifest) -> None:
+        saved.complete_swap(self._folder, self._turn_lease or self._lease)
 
     def _where(self, name: str) -> Location:
         return self._work.location / self._staged[name] if name in self._staged else self._folder / name
@@ -236,24 +243,42 @@ class Publication:
 
     def end(self, *, succeeded: bool) -> None:
         """Publish the output of a run that succeeded. After any other run, remove what cannot be resumed."""
-        self._confirm_lease()
+        self._confirm_leases()
         if succeeded and self._is_sealed:
-            self._next.finished, self._next.moves = True, self._staged
-            self._next.removals = {
-                name: n for name, n in self._leftovers.items() if name not in self._next.files
-            }
-            self._next.save(self._folder)
-            self._next.complete_swap(self._folder, self._lease)
-            if not self._next.finished:
-                raise FileNotFoundError(f"files were removed from {self._work.location} during the run")
-            self._work.location.remove_tree()
-            return
-        self._work.gate(self._run_id).remove()
-        found = _Contents.of(self._work, self._known)
+            self._publish()
+        else:
+            self._work.gate(self._run_id).remove()
+            self._give_up(Contents.of(self._work, self._known))
+
+    def _publish(self) -> None:
+        self._next.finished, self._next.moves = self.is_complete, self._staged
+        self._next.save(self._folder)
+        self._complete_swap(self._next)
+        if self.is_complete and not self._next.finished:
+            raise FileNotFoundError(f"files were removed from {self._work.location} during the run")
+        self._clear_work()
+
+    def _clear_work(self) -> None:
+        self._work.location.remove_tree()
+
+    def _give_up(self, found: Contents) -> None:
         if self.in_place and not found.ours:
             (self._folder / manifest.MANIFEST).remove()
         if not (self.checkpoint and found.staged) and not (self.in_place and found.ours):
             self._work.location.remove_tree()
+
+
+def _refuse_other_shards(folder: Location, found: Contents, shard: Shard | None) -> None:
+    """Raise if a live run writes the folder as a shard of another array. The leases of dead ones are removed."""
+    for name in found.present:
+        other = shard_of(name.removeprefix(f"{storage.FOLDER_LEASE}."))
+        if (
+            other
+            and not (shard and shard.total == other.total)
+            and storage.folder_lease(folder, other).name == name
+        ):
+            with storage.lease(folder / name, what=f"{folder}, as {other.label}"):
+                pass
 
 
 def in_the_way_message(file: Location) -> str:
@@ -273,7 +298,8 @@ def _checkpoint_id(run: RunInfo) -> str:
         return made
 
 
-def _warn(message: str) -> None:
+def warn(message: str) -> None:
+    """Log a warning."""
     from loguru import logger
 
     logger.warning("{}", message)

@@ -3,18 +3,36 @@
 RUN_ID.open               Workers write only while their run's file is there.
 ID.staged, or ID/NAME     A file that waits to be published. ID is different for each attempt.
 begun/NAME.ID.SIZE        Says that NAME is ours. It is made before a file is written in place.
+
+In a job array, each ID and RUN_ID begins with the label of its shard.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Set
+import re
+from collections.abc import Iterable, Iterator
 
 import attrs
 
 from curator_exec.storage import Entry, Location
-from curator_exec_stages._base.manifest import WORK
+from curator_exec.toolkit import Shard
+from curator_exec_stages._base.manifest import WORK, Manifest, Written
 
 _BEGUN = "begun/"
+_LABEL = re.compile(r"shard-(\d+)-of-(\d+)")
+
+
+def id_in(path: str) -> str:
+    """The id of the file or the run that a path in the work folder is about."""
+    if path.startswith(_BEGUN):
+        return path.rpartition(".")[0].rpartition(".")[2]
+    return path.partition("/")[0].partition(".")[0]
+
+
+def shard_of(text: str) -> Shard | None:
+    """The shard whose label an id begins with."""
+    found = _LABEL.match(text)
+    return Shard(int(found[1]), int(found[2])) if found else None
 
 
 def files_in(folder: Location) -> dict[str, Entry]:
@@ -62,7 +80,7 @@ class WorkFolder:
     def staged(self, names: dict[str, Entry] | None = None) -> dict[str, tuple[str, Entry]]:
         """The relative path and the entry of each staged file, by its id."""
         return {
-            path.partition("/")[0].removesuffix(".staged"): (path, entry)
+            id_in(path): (path, entry)
             for path, entry in (self.names() if names is None else names).items()
             if not path.startswith(_BEGUN) and ("/" in path or path.endswith(".staged"))
         }
@@ -75,8 +93,36 @@ class WorkFolder:
                 name, file_id, size = path.removeprefix(_BEGUN).rsplit(".", 2)
                 yield name, file_id, int(size)
 
-    def keep_only(self, names: dict[str, Entry], ids: Set[str]) -> None:
-        """Remove all but the staged files and the markers with these ids."""
-        kept = {path for file_id, (path, _) in self.staged(names).items() if file_id in ids}
-        kept |= {f"{_BEGUN}{name}.{at}.{size}" for name, at, size in self.begun(names) if at in ids}
-        self.location.map(lambda path: (self.location / path).remove(), names.keys() - kept)
+    def remove(self, paths: Iterable[str]) -> None:
+        """Remove these files."""
+        self.location.map(lambda path: (self.location / path).remove(), paths)
+
+
+@attrs.frozen
+class Contents:
+    """One look at an output folder.
+
+    Attributes:
+        present: Its files, by name.
+        work: The files in its work folder, by relative path.
+        staged: The path and the entry of each staged file, by id.
+        begun: The name of each file that an unfinished run has written in place, by id.
+        ours: The files in `present` that a writer made, and whose size is unchanged.
+    """
+
+    present: dict[str, Entry]
+    work: dict[str, Entry]
+    staged: dict[str, tuple[str, Entry]]
+    begun: dict[str, str]
+    ours: dict[str, Written]
+
+    @classmethod
+    def of(cls, work: WorkFolder, known: Manifest) -> Contents:
+        present, names = files_in(work.output), work.names()
+        begun = [] if known.finished else [(n, Written(at, size)) for n, at, size in work.begun(names)]
+        ours = {
+            name: file
+            for name, file in (*begun, *known.files.items())
+            if name in present and present[name].size == file.size
+        }
+        return cls(present, names, work.staged(names), {file.id: name for name, file in begun}, ours)

@@ -45,11 +45,7 @@ def set_aside(
     aside |= {f: r for f, r in below.items() if r.dropped is None and r.run_id in runs_around}
 
     rest = {folder: record for folder, record in outputs.items() if folder not in aside}
-    if unfinished := [folder for folder, record in rest.items() if not record.finished]:
-        raise SpecError(
-            f"the run that writes {some(map(shown, unfinished))} has not finished, so rows are missing there. "
-            "Let it finish, run it again, or remove that folder"
-        )
+    _refuse_unfinished({folder: record for folder, record in rest.items() if not record.finished})
     files = set(data) - files_of(aside)
     read = {f: r for f, r in rest.items() if f in below and not files.isdisjoint(files_of({f: r}))}
     for folder, record in read.items():
@@ -57,6 +53,26 @@ def set_aside(
         if folder not in derived:
             _refuse_repeats(place, base, folder, record, files)
     return aside
+
+
+def _refuse_unfinished(unfinished: Mapping[str, Published]) -> None:
+    """Raise unless there is none, or each shard of one array has finished in a folder of its own."""
+    if not unfinished:
+        return
+    folders, (total, *other_totals) = some(map(shown, unfinished)), {r.shards for r in unfinished.values()}
+    done = sorted(number for record in unfinished.values() for number in record.finished_shards)
+    if total and not other_totals:
+        if done == list(range(total)) and len(unfinished) == total > 1:
+            return
+        if missing := sorted(set(range(total)).difference(done)):
+            raise SpecError(
+                f"rows are missing in {folders}, since these of the {total} shards that write there have not "
+                f"finished: {some(map(str, missing))}. Let them finish, or run them again"
+            )
+    raise SpecError(
+        f"the run that writes {folders} has not finished, so rows are missing there. "
+        "Let it finish, run it again, or remove that folder"
+    )
 
 
 def _refuse_unmarked_drops(folder: str, record: Published, outputs: Mapping[str, Published]) -> None:

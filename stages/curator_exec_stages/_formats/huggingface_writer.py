@@ -93,7 +93,8 @@ class HuggingFaceWriter(ParquetWriter):
         import yaml
 
         partition_types = super()._finish(files)
-        if data_files := _data_files([name for name in files if name.endswith(self.extension)]):
+        data_files = _data_files([name for name in files if name.endswith(self.extension)])
+        if data_files and self._folder.is_complete:
             fields, text = _read_card(self._folder.location / _CARD)
             others = [config for config in fields.get("configs", []) if config["config_name"] != "default"]
             # `datasets` goes on giving the rows in its cache for as long as the card's fields stay the same.

@@ -318,6 +318,30 @@ def test_a_kill_at_any_storage_call_leaves_the_old_output_or_the_new(
     assert call > 8
 
 
+@pytest.mark.parametrize("earlier", [True, False])
+def test_a_kill_of_the_last_shard_leaves_the_old_output_or_the_new(
+    run, read, inputs, store, killed_at, earlier
+):
+    rng = random.Random(earlier)
+
+    def job(number=1):
+        run(inputs(a=11, b=13), JsonlWriter(store.path), shard=(number, 2))
+
+    for call in itertools.accumulate(rng.randint(1, 3 if store.local else 8) for _ in range(99)):
+        store.remove_tree()
+        if earlier:
+            run(inputs(a=1, b=2), JsonlWriter(store.path))
+        job(0)
+        if not killed_at(call, job):
+            break
+        with contextlib.nullcontext() if earlier else contextlib.suppress(SpecError):
+            assert [row["id"] for row in read(JsonlReader(store.path))] == ids(store)
+            assert ids(store) in ([1, 2], [11, 13])
+        job()
+        assert (ids(store), files(store, hidden=True).keys() - files(store).keys()) == ([11, 13], {MANIFEST})
+    assert call > 8
+
+
 @pytest.mark.slow
 def test_a_first_run_copies_nothing(run, inputs, s3, monkeypatch):
     from s3fs import S3FileSystem

@@ -132,3 +132,18 @@ def test_what_cannot_be_adapted_or_converted_is_named():
         run([adapt(AddId("id"))], [{"text": "a"}])
     with pytest.raises(StageError, match="column 'score' does not fit one Arrow type"):
         run([adapt(Score({"a": 1, "b": "x"}.get, "score"))], [DocumentBatch([{"text": "a"}, {"text": "b"}])])
+
+
+def test_a_reader_in_a_slurm_array_is_divided_once(corpus, tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_ARRAY_TASK_COUNT", "2")
+    for task in "01":
+        monkeypatch.setenv("SLURM_ARRAY_TASK_ID", task)
+        stages = [
+            adapt(reader.JsonlReader(str(corpus), files_per_partition=1)),
+            JsonlWriter(tmp_path / "out"),
+        ]
+        with pytest.raises(SpecError, match="--shard slurm"):
+            run(stages)
+        run(stages, shard="slurm")
+    rows = [row["n"] for batch in run([JsonlReader(tmp_path / "out")]).outputs for row in batch]
+    assert sorted(rows) == list(range(12))

@@ -321,6 +321,7 @@ def test_slurm_shards_divide_the_sources(monkeypatch):
         shards.append(data(run([Numbers(10), Same()])[0]))
     assert all(shards)
     assert sorted(shards[0] + shards[1]) == list(range(10))
+    assert data(run([Numbers(10), Same()], shard="slurm")[0]) == [1, 3, 5, 7, 9]
 
 
 @pytest.fixture
