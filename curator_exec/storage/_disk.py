@@ -21,6 +21,7 @@ class OnDisk(Location):
     """A location on a disk."""
 
     __slots__ = ()
+    _is_url = False
 
     @property
     def local(self) -> str:

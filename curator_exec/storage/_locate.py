@@ -1,4 +1,4 @@
-"""Turns what a user wrote into a `Location`. Only this module asks whether a path is a URL."""
+"""Turns what a user wrote into a `Location`."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 from curator_exec._model.errors import SpecError
 from curator_exec.storage._disk import OnDisk
-from curator_exec.storage._location import Location
-from curator_exec.storage._store import InStore
+from curator_exec.storage._location import Location, kind_of
+from curator_exec.storage._store import InStore  # noqa: F401  # For `kind_of` to find.
 
 
 def locate(
@@ -28,10 +28,5 @@ def locate(
         raise SpecError(f'{owner}: storage_options: use a mapping, such as {{"endpoint_url": ...}}, or None')
     text = text.removeprefix("file://").removeprefix("local://")
     kind = kind_of(text)
-    text = text.rstrip("/") if kind is InStore else os.path.abspath(os.path.expanduser(text))
+    text = os.path.abspath(os.path.expanduser(text)) if kind is OnDisk else text.rstrip("/")
     return kind(text, dict(options or {}), text if private else None)
-
-
-def kind_of(path: str) -> type[OnDisk | InStore]:
-    """The class for `path`."""
-    return InStore if "://" in path else OnDisk

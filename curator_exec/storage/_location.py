@@ -6,7 +6,7 @@ import abc
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import IO, Any, NamedTuple, Self, TypeVar
+from typing import IO, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import attrs
 
@@ -75,6 +75,7 @@ class Location(abc.ABC):
             alone. In an object store, the bucket's policy decides instead.
     """
 
+    _is_url: ClassVar[bool]
     path: str
     options: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
     private_root: str | None = None
@@ -101,8 +102,6 @@ class Location(abc.ABC):
 
     def at(self, path: str) -> Location:
         """Another absolute path or URL, with the same options."""
-        from curator_exec.storage._locate import kind_of
-
         return kind_of(path)(path, self.options, self.private_root)
 
     @property
@@ -236,3 +235,8 @@ class Location(abc.ABC):
                 f"{self} changed during the run: its size is the same, but its modification time or ETag is "
                 "not. Run again once nothing writes to it, and let every node see the same file"
             )
+
+
+def kind_of(path: str) -> type[Location]:
+    """The class for `path`. Only this function asks whether a path is a URL."""
+    return next(kind for kind in Location.__subclasses__() if kind._is_url == ("://" in path))

@@ -29,6 +29,7 @@ class InStore(Location):
     """
 
     __slots__ = ()
+    _is_url = True
 
     @property
     def local(self) -> None:

@@ -17,6 +17,7 @@ from curator_exec_stages._base.folder_fields import folder_fields, values_in
 from curator_exec_stages._base.input_file import DatasetFile, InputFile
 from curator_exec_stages._base.left_out import refuse_aliases, refuse_hidden_data, refuse_twins
 from curator_exec_stages._base.messages import some
+from curator_exec_stages._base.published import Published, published
 from curator_exec_stages._base.storage import Options, PathLike
 from curator_exec_stages._base.walking import Found, expand, folder_of, folders_around, is_below
 
@@ -132,7 +133,7 @@ class _Search:
     _others: list[Found] = attrs.field(factory=list)
     _skipped: list[str] = attrs.field(factory=list)
     _warnings: list[str] = attrs.field(factory=list)
-    _outputs: dict[str, manifest.Published] = attrs.field(factory=dict)
+    _outputs: dict[str, Published] = attrs.field(factory=dict)
     _live: dict[str, tables.LiveFile] = attrs.field(factory=dict)
     _is_partial: bool = False
 
@@ -281,9 +282,9 @@ class _Search:
         )
 
 
-def _outputs_among(place: Location, folders: Mapping[str, set[str]]) -> dict[str, manifest.Published]:
+def _outputs_among(place: Location, folders: Mapping[str, set[str]]) -> dict[str, Published]:
     marked = [folder for folder, names in folders.items() if manifest.MANIFEST in names]
-    records = place.map(lambda folder: manifest.published(place.at(folder)), marked)
+    records = place.map(lambda folder: published(place.at(folder)), marked)
     return {folder: record for folder, record in zip(marked, records, strict=True) if record}
 
 

@@ -6,19 +6,18 @@ be made, so whoever comes next can complete a swap that a kill cut short.
 
 from __future__ import annotations
 
-import contextlib
 import json
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import attrs
 
-from curator_exec import SpecError, storage
+from curator_exec import storage
 from curator_exec.storage import Location
 
 MANIFEST = ".curator-exec.json"
 WORK = ".curator-exec-work"
-_VERSION = 3
+VERSION = 3
 
 
 class Written(NamedTuple):
@@ -78,7 +77,7 @@ class Manifest:
 
     def save(self, folder: Location) -> None:
         """Replace the folder's manifest."""
-        content = json.dumps({"version": _VERSION, **attrs.asdict(self, recurse=False)})
+        content = json.dumps({"version": VERSION, **attrs.asdict(self, recurse=False)})
         (folder / MANIFEST).write(content.encode(), sync=True)
 
     def complete_swap(self, folder: Location, lease: storage.Lease | None) -> None:
@@ -115,80 +114,3 @@ def remove_empty_partitions(folder: Location, removed: Iterable[str]) -> None:
         while partition:
             (folder / partition).remove_if_empty()
             partition = partition.rpartition("/")[0]
-
-
-def load(folder: Location, *, upgrade: bool = False) -> Manifest | None:
-    """The folder's manifest, if it has one.
-
-    Args:
-        upgrade: The caller holds the lease, so a folder in an older format may be rearranged.
-    """
-    try:
-        fields = {**json.loads((folder / MANIFEST).read())}
-        if (version := fields.pop("version", None)) not in (1, 2, _VERSION):
-            raise ValueError(
-                f"its format is version {version}, and this release reads up to version {_VERSION}"
-            )
-        if "files" not in fields:
-            raise ValueError(f"its format is version {version}, but it lists no files")
-        if version == _VERSION:
-            fields["files"] = {name: Written(*row) for name, row in fields["files"].items()}
-            return Manifest(**fields)
-        from curator_exec_stages._base import old_manifests
-
-        return old_manifests.upgraded(fields, folder) if upgrade else old_manifests.described(fields)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise SpecError(
-            f"{folder / MANIFEST} cannot be read ({error}): remove that output or use another folder"
-        ) from None
-
-
-@attrs.frozen(kw_only=True)
-class Published:
-    """What a reader needs to know about a writer's folder. Most attributes are those of `Manifest`.
-
-    Attributes:
-        finished: Whether the folder holds a finished run's files, whole. A later run that failed, or that is
-            still at work, does not change that.
-        finished_shards: The numbers of the shards whose files it holds, whole.
-        completed_swap: Whether files have just been moved, so that an earlier listing is out of date.
-    """
-
-    finished: bool
-    files: frozenset[str]
-    dropped: bool | None
-    inputs: tuple[str, ...]
-    written_at: str
-    run_id: str
-    stage: str
-    partition_types: Mapping[str, str]
-    shards: int
-    finished_shards: frozenset[int]
-    completed_swap: bool
-
-
-def published(folder: Location) -> Published | None:
-    """What a writer has published in `folder`, or None if it is no writer's. Completes a swap that was cut short."""
-    if (found := load(folder)) is None:
-        return None
-    if was_swapping := bool(found.moves or found.removals):
-        # If its run is still at it, or if this user may not write here, the folder is not finished.
-        with contextlib.suppress(SpecError, OSError), storage.lease(storage.folder_lease(folder)) as lease:
-            found = load(folder) or found
-            found.complete_swap(folder, lease)
-    is_swapping = bool(found.moves or found.removals)
-    return Published(
-        finished=found.finished and not is_swapping,
-        files=frozenset(found.files),
-        dropped=found.dropped,
-        inputs=tuple(found.inputs),
-        written_at=found.written_at,
-        run_id=found.run_id,
-        stage=found.stage,
-        partition_types=found.partition_types,
-        shards=found.shards,
-        finished_shards=frozenset(() if is_swapping else map(int, found.shares)),
-        completed_swap=was_swapping and not is_swapping,
-    )

@@ -15,6 +15,7 @@ from curator_exec_stages._base import claims, manifest
 from curator_exec_stages._base.conflicts import Earlier, Mode
 from curator_exec_stages._base.manifest import Manifest, Written
 from curator_exec_stages._base.messages import some
+from curator_exec_stages._base.published import load_manifest
 from curator_exec_stages._base.storage import digest
 from curator_exec_stages._base.work_folder import Contents, WorkFolder, id_in, shard_of
 
@@ -42,7 +43,7 @@ class Publication:
         self.prefix = f"{run.shard.label}-" if run.shard else ""
         self._folder, self._work, self._run_id = folder, WorkFolder(folder), self.prefix + run.run_id
         self._lease = storage.held_lease(storage.folder_lease(folder, run.shard))
-        self._known = known = manifest.load(folder, upgrade=True) or Manifest()
+        self._known = known = load_manifest(folder, upgrade=True) or Manifest()
         self._complete_swap(known)
         found = Contents.of(self._work, known)
         _refuse_other_shards(folder, found, run.shard)

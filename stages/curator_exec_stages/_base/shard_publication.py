@@ -19,11 +19,11 @@ import attrs
 from curator_exec import CuratorError, RunInfo, SpecError, storage
 from curator_exec.storage import Location
 from curator_exec.toolkit import Shard
-from curator_exec_stages._base import manifest
 from curator_exec_stages._base.conflicts import Mode, no_rows_error
 from curator_exec_stages._base.manifest import Manifest, Written
 from curator_exec_stages._base.messages import some
 from curator_exec_stages._base.publication import Publication, warn
+from curator_exec_stages._base.published import load_manifest
 from curator_exec_stages._base.storage import digest
 from curator_exec_stages._base.work_folder import Contents, id_in, shard_of
 
@@ -74,7 +74,7 @@ class ShardPublication(Publication):
         """Returns all of the folder's files only to the shard that completes it, since that one reads them."""
         try:
             self._take_turn(self._folder)
-            self._known = manifest.load(self._folder) or Manifest()
+            self._known = load_manifest(self._folder) or Manifest()
             self._complete_swap(self._known)
             places = super().settle(run)
         except BaseException:

@@ -9,8 +9,8 @@ from collections.abc import Collection, Mapping
 from curator_exec import SpecError
 from curator_exec.storage import Location, shown
 from curator_exec.toolkit import run_outputs
-from curator_exec_stages._base.manifest import Published
 from curator_exec_stages._base.messages import some
+from curator_exec_stages._base.published import Published
 from curator_exec_stages._base.walking import is_below
 
 _REMEDY = "Give the reader the one that you mean, or a list of both to read both"
