@@ -86,7 +86,7 @@ def test_settings_and_run_options():
         num_workers num_workers_per_node on_error placement rate_limit resources retries retry_backoff_s timeout_s
     """
     options = """
-        address backend checkpoint_dir collect fuse grace_s keep_failed key on_change progress report startup_timeout_s
+        address backend checkpoint_dir collect fuse grace_s keep_failed key on_change progress report shard startup_timeout_s
         verbose write_dropped
     """
     assert sorted(FIELDS) == settings.split()

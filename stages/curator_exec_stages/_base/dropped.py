@@ -58,12 +58,10 @@ class DroppedRowsWriter(ProcessingStage[Any, Any]):
         return self._writer._output_folders()
 
     def preflight(self) -> None:
+        self._writer = self._writer.for_dropped_rows()  # The run's copy of a stage shares it with the user's.
         self._writer.preflight()
 
     def before_run(self, run: RunInfo) -> None:
-        self._writer = (
-            self._writer.for_dropped_rows()
-        )  # The run's copy of a stage may share it with the user's.
         self._writer.before_run(run)
 
     def after_run(self, run: RunInfo) -> None:

@@ -151,6 +151,7 @@ class Publication:
 
     def _clear(self, found: Contents, intact: Mapping[str, Written], ours: Mapping[str, Written]) -> None:
         """Remove what unfinished runs left, except for what the checkpoint vouches for."""
+        # A partial file that a shard finds may be one that another shard is writing.
         stale = {name for name in found.present if _PARTIAL.fullmatch(name) and not self.prefix}
         if self.in_place:
             kept = intact.keys() & self._earlier.vouched

@@ -61,7 +61,7 @@ class Fails(ProcessingStage):
     """Fails on the path whose stem a file `fail-STEM` names. With `fail-end`, it fails after the writer has finished."""
 
     def process(self, task):
-        self.check(os.path.basename(task).partition(".")[0])
+        self.check(os.path.basename(str(task)).partition(".")[0])
         return task
 
     def after_run(self, run):
@@ -149,6 +149,13 @@ def test_side_files_are_replaced_with_the_output_and_replace_nothing_else(run, f
     with pytest.raises(SpecError, match=r"report=.* would replace a file that holds other data"):
         run(inputs(), report=(store / "mine.json").path)
     assert files(store, hidden=True) == {**before, "mine.json": b"{}"}
+
+
+def test_a_failed_run_leaves_the_earlier_dropped_rows_and_nothing_else(run, fail, inputs, disk):
+    run(inputs(a=1), WordCountFilter(9), Fails(), write_dropped="out")
+    before = files(disk, hidden=True)
+    fail("end", inputs(a=2), WordCountFilter(9), Fails(), write_dropped="out")
+    assert (files(disk, hidden=True), len(before)) == (before, 2)
 
 
 def test_ctrl_c_leaves_the_earlier_output(run, inputs, disk):
@@ -338,7 +345,8 @@ def test_a_kill_of_the_last_shard_leaves_the_old_output_or_the_new(
             assert [row["id"] for row in read(JsonlReader(store.path))] == ids(store)
             assert ids(store) in ([1, 2], [11, 13])
         job()
-        assert (ids(store), files(store, hidden=True).keys() - files(store).keys()) == ([11, 13], {MANIFEST})
+        assert [row["id"] for row in read(JsonlReader(store.path))] == ids(store) == [11, 13]
+        assert not list((store / ".curator-exec-work").walk())
     assert call > 8
 
 

@@ -85,7 +85,14 @@ def test_shards_give_the_files_of_a_whole_run(run, put):
     def job(folder, **options):
         nameless = stage(lambda batch: DocumentBatch(batch.to_pylist()))
         short = WordCountFilter(1, write_dropped=f"{folder}/dropped")
-        run(JsonlReader("in", batch_bytes=300), short, nameless, JsonlWriter(f"{folder}/kept"), **options)
+        run(
+            JsonlReader("in", batch_bytes=300),
+            short,
+            nameless,
+            JsonlWriter(f"{folder}/kept"),
+            write_dropped=f"{folder}/all",
+            **options,
+        )
         files = Path(folder).rglob("*")
         return {
             str(p.relative_to(folder)): p.name != MANIFEST and p.is_file() and p.read_bytes() for p in files
