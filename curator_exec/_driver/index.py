@@ -6,6 +6,7 @@ name is empty may be made by any number of tasks.
 
 from __future__ import annotations
 
+import array
 import contextlib
 import functools
 import itertools
@@ -21,9 +22,9 @@ from curator_exec._worker.messages import numbered_key
 
 _SCHEMA = """
 PRAGMA journal_mode = OFF; PRAGMA cache_size = -32768; PRAGMA foreign_keys = ON;
--- `finished` is set for the sources of earlier runs, and `met` counts how often this run has come to the key.
+-- `finished` is set for the sources of earlier runs.
 CREATE TABLE sources (
-    id INTEGER PRIMARY KEY, phase REAL, key TEXT, finished, met, outputs, counts, UNIQUE (phase, key)
+    id INTEGER PRIMARY KEY, phase REAL, key TEXT, finished, outputs, counts, UNIQUE (phase, key)
 );
 -- `task` is NULL for the claims of earlier runs.
 CREATE TABLE claims (
@@ -55,7 +56,7 @@ class Index:
     """
 
     def __init__(self) -> None:
-        self._rows = itertools.count(1)
+        self._met = array.array("I", [0])  # For each source's row: how often this run has come to its key.
         self._forgotten: list[tuple[float, str]] = []
         self.removed = 0
 
@@ -75,22 +76,19 @@ class Index:
         """Take in a record."""
         match record:
             case Finished(phase, keys, outputs, claims, counts):
-                rows = list(itertools.islice(self._rows, len(keys)))
-                add = "REPLACE INTO sources VALUES (?, ?, ?, 1, 0, ?, ?)"
-                self._change(
-                    add,
-                    zip(
-                        rows,
-                        itertools.repeat(phase),
-                        keys,
-                        outputs,
-                        counts or itertools.repeat(None),
-                        strict=False,
-                    ),
+                rows = self._new_rows(len(keys))
+                sources = zip(
+                    rows,
+                    itertools.repeat(phase),
+                    keys,
+                    outputs,
+                    counts or itertools.repeat(None),
+                    strict=False,
                 )
+                self._change("REPLACE INTO sources VALUES (?, ?, ?, 1, ?, ?)", sources)
                 self._change(_ADD_CLAIM, (_claim_row(stage, claim, rows[at]) for at, stage, claim in claims))
-            case Forgotten(sources):
-                self.removed += self._change("DELETE FROM sources WHERE phase = ? AND key = ?", sources)
+            case Forgotten(gone):
+                self.removed += self._change("DELETE FROM sources WHERE phase = ? AND key = ?", gone)
             case Regrouped(phase, digest, outputs, counts):
                 self._change("REPLACE INTO barriers VALUES (?, ?, ?, ?)", [(phase, digest, outputs, counts)])
             case Voided(phase, whole_phase):
@@ -136,22 +134,22 @@ class Index:
 
     def meet(self, phase: float, identities: Sequence[str]) -> list[Met]:
         """Note sources of this run, in order."""
-        select = "SELECT key, id, finished, met, outputs, counts FROM sources WHERE phase = ? AND key IN"
-        known = {key: rest for key, *rest in self._among(select, list(set(identities)), phase)}
-        keys, new = [], []
-        for identity in identities:
-            if (found := known.get(identity)) is None:
-                found = known[identity] = [next(self._rows), False, 0, None, None]
-                new.append((found[0], phase, identity))
-            keys.append(numbered_key(identity, found[2]))
-            found[2] += 1
-        self._change("INSERT INTO sources VALUES (?, ?, ?, 0, 0, NULL, NULL)", new)
-        self._change(
-            "UPDATE sources SET met = ? WHERE id = ?", ((each[2], each[0]) for each in known.values())
-        )
-        repeats = [key for key in keys if key not in known]
-        met = {each.key: each for each in self.meet(phase, repeats)} if repeats else {}
-        return [met.get(key) or Met(known[key][0], key, known[key][1], *known[key][3:]) for key in keys]
+        select = "SELECT id, key, finished, outputs, counts FROM sources WHERE phase = ? AND key IN"
+        known = {row[1]: Met._make(row) for row in self._among(select, list(set(identities)), phase)}
+        new = [identity for identity in dict.fromkeys(identities) if identity not in known]
+        rows = list(zip(self._new_rows(len(new)), itertools.repeat(phase), new))
+        self._change("INSERT INTO sources VALUES (?, ?, ?, 0, NULL, NULL)", rows)
+        known |= {key: Met(row, key, False, None, None) for row, _, key in rows}
+        found, repeats = [known[identity] for identity in identities], {}
+        for at, each in enumerate(found):
+            if times := self._met[each.row]:
+                repeats[at] = numbered_key(each.key, times)
+            self._met[each.row] = times + 1
+        for at, each in zip(
+            repeats, self.meet(phase, list(repeats.values())) if repeats else (), strict=True
+        ):
+            found[at] = each
+        return found
 
     def claim(self, stage: str, claim: str, task_id: TaskId, source: int | None) -> None:
         """Note a claim, for the source in the row `source`. Raises if another task of this run has its name.
@@ -160,8 +158,8 @@ class Index:
         """
         row, task = _claim_row(stage, _encoded(claim), source)[:-1], ",".join(map(str, task_id))
         name = claim.partition("\0")[0]
-        for owner, phase, key, met in self._owners(stage, name) if name else ():
-            if owner is None and not met:
+        for owner, phase, key, source_row in self._owners(stage, name) if name else ():
+            if owner is None and not self._met[source_row]:
                 self._forget([(phase, key)])
             elif owner != task:
                 other = "a source that is finished already"
@@ -191,19 +189,24 @@ class Index:
 
     def forget_unmet(self) -> None:
         """Forget the sources that this run has not come to."""
-        self._forget(list(self._query("SELECT phase, key FROM sources WHERE NOT met")))
+        unmet = [row for row, times in enumerate(self._met) if not times]
+        self._forget(list(self._among("SELECT phase, key FROM sources WHERE id IN", unmet)))
 
     def take_forgotten(self) -> list[Forgotten]:
         """The record of the sources that were forgotten since the last call, if any were."""
         sources, self._forgotten = self._forgotten, []
         return [Forgotten(sources)] if sources else []
 
+    def _new_rows(self, count: int) -> range:
+        self._met.extend(itertools.repeat(0, count))
+        return range(len(self._met) - count, len(self._met))
+
     def _forget(self, sources: list[tuple[float, str]]) -> None:
         self.apply(Forgotten(sources))
         self._forgotten += sources
 
     def _owners(self, stage: str, name: str) -> list[Any]:
-        select = "SELECT task, phase, key, met FROM claims LEFT JOIN sources ON source = id"
+        select = "SELECT task, phase, key, id FROM claims LEFT JOIN sources ON source = id"
         return list(self._query(f"{select} WHERE stage = ? AND name = ?", stage, _encoded(name)))
 
     def _among(self, select: str, values: Sequence[object], *first: object) -> Iterator[Any]:
