@@ -10,7 +10,7 @@ from curator_exec._util import checks
 from curator_exec._util.functions import is_async
 from curator_exec._util.identity import describe, digest
 from curator_exec._util.machine import DEVICE_VARIABLES, gpu_ids, gpu_memory_gb, thread_variables, usable_cpus
-from curator_exec._util.processes import die_with_parent, exit_cause
+from curator_exec._util.processes import die_with_parent, exit_cause, reuse_freed_memory
 from curator_exec._util.row_calls import FatalError, RetryLaterError, RowCalls
 from curator_exec._util.scratch import scratch_folder
 from curator_exec._util.secrets import hidden
@@ -38,6 +38,7 @@ __all__ = [
     "masked",
     "position_in_source",
     "report_failure",
+    "reuse_freed_memory",
     "run_outputs",
     "scratch_folder",
     "thread_variables",

@@ -30,3 +30,13 @@ def die_with_parent(lifeline: int, *, group: bool = True) -> None:
         threading.Thread(
             target=lambda: (os.read(lifeline, 1), os.kill(target, signal.SIGKILL)), daemon=True
         ).start()
+
+
+def reuse_freed_memory() -> None:
+    """In a worker: keep large freed buffers. glibc would give them back after each batch, and fault them in again."""
+    import ctypes
+
+    trim_threshold, mmap_threshold = -1, -3
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(mmap_threshold, 32 << 20)
+        mallopt(trim_threshold, 128 << 20)

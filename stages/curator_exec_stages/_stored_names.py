@@ -56,7 +56,7 @@ _PLACES = {
     "exchange.Job": "_base.exchange.rounds:Job",
     "exchange.Part": "_base.exchange.parts:Part",
     "exchange.Pruning": "_base.exchange.removal:Pruning",
-    "exchange.Reduction": "_base.exchange.reducing_stage:Reduction",
+    "exchange.Reduction": "_base.exchange.reduction:Reduction",
     "exchange.Run": "_base.exchange.runs:Run",
     "exchange.Share": "_base.exchange.runs:Share",
     "exchange.Table": "_base.exchange.runs:Table",

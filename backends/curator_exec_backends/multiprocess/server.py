@@ -18,7 +18,7 @@ import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
-from curator_exec.toolkit import die_with_parent
+from curator_exec.toolkit import die_with_parent, reuse_freed_memory
 from curator_exec_backends.multiprocess import preload, worker
 from curator_exec_backends.multiprocess.channel import MOST_BYTES, Channel
 
@@ -35,6 +35,7 @@ def serve(control_fd: int, driver: int, folders: Sequence[str]) -> NoReturn:
     for each in (control, woken):
         waiting.register(each, select.POLLIN)
     children: dict[int, tuple[str, int]] = {}  # Each one's worker id, and our end of its lifeline.
+    reuse_freed_memory()
     gc.freeze()  # So that a collection in a worker does not copy the server's pages.
     gc.enable()
     try:

@@ -30,9 +30,8 @@ from curator_exec import (
     count,
     task_ids,
 )
-from curator_exec.toolkit import report_failure
+from curator_exec.toolkit import report_failure, reuse_freed_memory
 from curator_exec_backends.nemo_curator._caller import Caller
-from curator_exec_backends.nemo_curator._memory import reuse_freed_memory
 from curator_exec_backends.nemo_curator._settings import SettingsMapper
 from curator_exec_backends.nemo_curator._tasks import annotate, plain, rows_of
 from curator_exec_backends.nemo_curator._traits import (

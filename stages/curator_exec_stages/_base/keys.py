@@ -33,18 +33,25 @@ def key_digests(
     Values are equal as JSON: the order of an object's members and the spelling of a number do not matter, and
     an absent field is null. Splits are made from these digests, so they must never change.
     """
+    columns = list(map(batch.column, field_list(fields)))
+    if len(columns) == 1 and set(map(type, columns[0])) == {str}:
+        return [None if text in blank else _text_digest(text) for text in columns[0]]
     digests: list[bytes | None] = []
     try:
-        for values in zip(*map(batch.column, field_list(fields)), strict=True):
+        for values in zip(*columns, strict=True):
             if all(isinstance(value, str | None) and value in blank for value in values):
                 digests.append(None)
             elif len(values) == 1 and isinstance(values[0], str):
-                digests.append(hashlib.sha256(values[0].encode(errors="surrogatepass")).digest())
+                digests.append(_text_digest(values[0]))
             else:  # No text starts with this byte.
                 digests.append(hashlib.sha256(b"\xff" + _encode(_canonical(values)).encode()).digest())
     except TypeError as error:
         raise TypeError(f"{batch.locate(len(digests))}: {error}") from None
     return digests
+
+
+def _text_digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).digest()
 
 
 def _canonical(value: Any) -> Any:

@@ -12,7 +12,8 @@ import attrs
 
 from curator_exec import count
 from curator_exec.toolkit import checks
-from curator_exec_stages._base.exchange.reducing_stage import ReducingStage, Reduction
+from curator_exec_stages._base.exchange.reducing_stage import ReducingStage
+from curator_exec_stages._base.exchange.reduction import Reduction
 from curator_exec_stages._base.fields import FIELD
 from curator_exec_stages._dedup.texts import texts_of
 from curator_exec_stages._documents.batch import DocumentBatch

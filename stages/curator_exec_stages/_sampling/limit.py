@@ -9,7 +9,8 @@ import attrs
 
 from curator_exec import count
 from curator_exec.toolkit import checks
-from curator_exec_stages._base.exchange.reducing_stage import ReducingStage, Reduction
+from curator_exec_stages._base.exchange.reducing_stage import ReducingStage
+from curator_exec_stages._base.exchange.reduction import Reduction
 from curator_exec_stages._base.fields import FIELD, require_values
 from curator_exec_stages._base.keys import FIELDS, field_list, key_digests
 from curator_exec_stages._base.numbers import numbers_in

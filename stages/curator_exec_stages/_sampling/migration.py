@@ -7,7 +7,7 @@ from typing import Any
 
 from curator_exec_stages._base.exchange.parts import Part
 from curator_exec_stages._base.exchange.reducing import reduce_by_key, reduce_range
-from curator_exec_stages._base.exchange.reducing_stage import Reduction
+from curator_exec_stages._base.exchange.reduction import Reduction
 from curator_exec_stages._base.exchange.rounds import Program
 from curator_exec_stages._base.exchange.runs import Run, Share, Table
 from curator_exec_stages._base.exchange.store import Store

@@ -2,13 +2,14 @@
 
 import contextlib
 import itertools
+import json
 import random
 import re
+from collections import Counter
 
 import pytest
 
 from curator_exec import Pipeline, SpecError, StageError, persistence
-from curator_exec._config.yaml_job import load_config
 from curator_exec_stages import (
     DocumentBatch,
     GroupBy,
@@ -76,8 +77,7 @@ def test_a_pipeline_file_and_other_batches_give_the_same(recipe, tmp_path, monke
     (tmp_path / "recipe.yaml").write_text(YAML)
     [(_, rows)] = expected = outcome(recipe())
     assert sum(len(row["tokens"]) for row in rows) == pytest.approx(300, abs=9)
-    with load_config("recipe.yaml", []) as job:
-        assert outcome(job.pipeline) == outcome(recipe(700)) == expected
+    assert outcome(Pipeline.from_yaml("recipe.yaml")) == outcome(recipe(700)) == expected
 
 
 @pytest.mark.slow
@@ -114,6 +114,19 @@ def test_what_is_stored_names_no_private_module(recipe, shrink, monkeypatch, tmp
     outcome(recipe(3000), checkpoint_dir=tmp_path / "state")
     assert len(stored) > 50
     assert not set(re.findall(rb"curator_exec\w*\._[\w.]+.{0,30}", b"".join(stored)))
+
+
+def test_every_row_that_a_stage_drops_is_written_with_its_line(recipe, tmp_path):
+    result = recipe(2000).run(backend="local", write_dropped=tmp_path / "dropped")
+    rows = [
+        json.loads(line)
+        for file in (tmp_path / "dropped").rglob("*.jsonl")
+        for line in file.read_text().splitlines()
+    ]
+    counted = sum((Counter(stats.drops) for stats in result.stages.values()), Counter())
+    assert Counter(row["drop_reason"] for row in rows) == counted
+    assert counted.keys() == {"no_match", "not_in_top", "over_limit", "not_sampled"}
+    assert all(row["drop_source"].endswith(f"a.jsonl, line {row['tokens'][0] + 1}") for row in rows)
 
 
 def test_a_preview_shows_what_each_stage_drops(recipe, capsys):

@@ -9,7 +9,7 @@ import numpy as np
 
 from curator_exec_stages._base.exchange import removal
 from curator_exec_stages._base.exchange.parts import Part
-from curator_exec_stages._base.exchange.reducing_stage import Reduction
+from curator_exec_stages._base.exchange.reduction import Reduction
 from curator_exec_stages._base.exchange.removal import Group, Pruning, Verdicts
 from curator_exec_stages._base.exchange.rounds import Program
 from curator_exec_stages._base.exchange.runs import Run, Share, Table, read_share, write_run

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from curator_exec_stages._base.exchange.parts import Part, require_fields
+from curator_exec_stages._base.exchange.reduction import Reduction
 from curator_exec_stages._base.exchange.rounds import Program, joined_if_small
 from curator_exec_stages._base.exchange.stage import GlobalStage
 from curator_exec_stages._base.exchange.store import Store, size_of
@@ -17,21 +18,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from curator_exec_stages._base.exchange.removal import Pruning
-
-
-class Reduction(NamedTuple):
-    """What is done with each range of keys.
-
-    Attributes:
-        reducer: Gets the pieces that `sorting.read_sorted` gives, and then `arguments`. A key's records may go on in
-            the next piece, which `sorting.ranked` takes care of. It yields answers as columns by name, of which "row"
-            is the number of the row that each is for. Checkpoints store it, so list it in `_stored_names`.
-        order: The fields by which the records of one key are sorted, before their rows' input order.
-    """
-
-    reducer: Callable[..., Iterable[Mapping[str, NDArray[Any]]]]
-    arguments: tuple[Any, ...] = ()
-    order: tuple[str, ...] = ()
 
 
 class ReducingStage(GlobalStage):

@@ -25,7 +25,7 @@ from curator_exec import persistence
 from curator_exec_stages._base.exchange import rounds, rows
 from curator_exec_stages._base.exchange.parts import Part, first_rows
 from curator_exec_stages._base.exchange.rounds import Program, job
-from curator_exec_stages._base.exchange.store import Extent, Store, size_of
+from curator_exec_stages._base.exchange.store import Extent, Store, size_of, unpickled
 from curator_exec_stages._documents.batch import DocumentBatch
 
 Keys = NDArray[np.uint64]
@@ -186,7 +186,7 @@ def share_pieces(store: Store, share: Share) -> list[Callable[[], Table]]:
 
 def _read_extents(store: Store, extents: Sequence[tuple[Run, Extent]]) -> Table:
     def read(item: tuple[Run, Extent]) -> list[Table]:
-        pieces = [persistence.loads(block) for block in store.fetch(item[1]) if block]
+        pieces = [unpickled(item[0].name, block) for block in store.fetch(item[1]) if block]
         for piece in pieces if item[0].first_row else ():
             piece.fields["row"] += item[0].first_row
         return pieces

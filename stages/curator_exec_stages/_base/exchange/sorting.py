@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from curator_exec import persistence
 from curator_exec_stages._base.exchange.runs import Share, Table, share_pieces
-from curator_exec_stages._base.exchange.store import Store
+from curator_exec_stages._base.exchange.store import Store, unpickled
 
 _FEWEST_BLOCKS = 8
 
@@ -61,7 +61,7 @@ def _stored(store: Store, table: Table, fields: Sequence[str], total: int) -> li
 
 
 def _loaded(store: Store, block: _Block) -> Table:
-    table: Table = persistence.loads(store.read_block(block.name, block.number, block.total))
+    table: Table = unpickled(block.name, store.read_block(block.name, block.number, block.total))
     return table
 
 

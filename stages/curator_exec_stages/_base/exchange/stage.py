@@ -145,6 +145,11 @@ class Step:
 class OnWorkers(Step):
     """A step that workers run."""
 
+    @property
+    def _preload(self) -> Sequence[str]:
+        """Each phase has new workers, which would all import these again."""
+        return type(self._stage).__module__, f"{__package__}.reducing"
+
     def setup(self, worker: WorkerInfo) -> None:
         self._folder.check_shared(worker.node_id)
 

@@ -9,6 +9,7 @@ and a tag. The checksum is the end of the block's XXH128. In format 1, whose nam
 
 from __future__ import annotations
 
+import pickle
 import struct
 import zlib
 from collections.abc import Callable, Iterable, Sequence
@@ -41,6 +42,11 @@ def size_of(name: str) -> int:
     return int(name.partition(".")[0].rpartition("-")[2] or 0)
 
 
+def unpickled(name: str, block: memoryview) -> Any:
+    """The object in a block of the file `name`. Only format 1 may name moved modules, and finding those costs two copies."""
+    return pickle.loads(block) if name.startswith(_FORMAT) else persistence.loads(block)
+
+
 def _checksum(digest: bytes) -> int:
     return int.from_bytes(digest[-4:])
 
@@ -71,7 +77,7 @@ class Store:
 
     def load(self, name: str) -> Any:
         """The object that `save` stored."""
-        return persistence.loads(self.read(name)[0])
+        return unpickled(name, self.read(name)[0])
 
     def read(self, name: str) -> list[memoryview]:
         """All blocks of a file, in one request."""
