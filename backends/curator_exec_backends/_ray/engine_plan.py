@@ -34,10 +34,16 @@ class EnginePlan(StepPlan, abc.ABC):
         """How many workers the engine may give the step."""
         return self.pool.maximum or self.pool.initial
 
+    def applied_to(self, settings: Settings) -> Settings:
+        cpus = self.options.num_cpus * (2 if self.takes_turns else 1)
+        return attrs.evolve(
+            super().applied_to(settings), resources=self.options.as_resources().with_(cpus=cpus)
+        )
+
     def as_settings(self, settings: Settings) -> Settings:
         """The settings that ask for this plan. After a user has edited it, any new plan is made from these."""
         sizing = Fixed(self.most_workers) if self.pool.minimum == self.most_workers else self.pool
-        return attrs.evolve(self.applied_to(settings), sizing=sizing, resources=self.options.as_resources())
+        return attrs.evolve(self.applied_to(settings), sizing=sizing)
 
 
 @attrs.frozen(kw_only=True)
