@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import json
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import pytest
 
-from curator_exec import Barrier, Pipeline, ProcessingStage, count, count_dropped, stage, task_ids
+from curator_exec import Barrier, Pipeline, ProcessingStage, count, count_dropped, observe, stage, task_ids
 from curator_exec.testing._probes import BatchProbe, Log, Probe, after, is_alive, wait_until
 
 
@@ -32,6 +34,22 @@ class Semantics:
         assert (first.tasks_in, first.tasks_out, first.dropped) == (400, 600, 100)
         assert (second.tasks_in, second.tasks_out, second.rows_out) == (600, 400, 400)
         assert (second.drops, second.metrics) == ({"second": 200}, {"seen": 600})
+
+    def test_dropped_rows_are_kept_and_numbers_observed(self, backend: Any, tmp_path: Path) -> None:
+        def sift(start: int) -> int:
+            observe("n", range(start, start + 500), minimum=1000)
+            count_dropped("odd", [{"start": start}] * (start % 1000 > 0), values=[start] * (start % 1000 > 0))
+            return start
+
+        pipeline = Pipeline("p", [stage(sift)])
+        result = pipeline.run(range(0, 5000, 500), backend=backend, write_dropped=tmp_path / "dropped")
+        found = result.stages["sift"].distributions["n"]
+        assert (found.count, found.min, found.max, found.below_minimum) == (5000, 0, 4999, 1000)
+        assert abs(found.quantile(0.5) - 2500) <= 50
+        rows = [json.loads(file.read_text()) for file in sorted(tmp_path.glob("dropped/*.jsonl"))]
+        assert [(row["drop_stage"], row["drop_value"]) for row in rows] == [
+            ("sift", n) for n in range(500, 5000, 1000)
+        ]
 
     def test_payloads_arrive_equal_and_writable(self, backend: Any) -> None:
         np = pytest.importorskip("numpy")

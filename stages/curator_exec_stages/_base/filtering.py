@@ -42,6 +42,9 @@ class DocumentFilter(TextStage):
 
     Define `drop_reason` for a rule on one text, or `drop_reasons` for a rule on a whole batch.
 
+    The built-in filters observe what they measure, under the name of its limit less the "min_" or "max_". A rule
+    measures only the rows that have passed the rules before it.
+
     Attributes:
         on_missing: What happens to a row whose text is null or absent: "drop" it with the reason
             `no_text`, "keep" it unjudged, or stop with an "error" that names file and line.

@@ -41,6 +41,8 @@ _ENDINGS = checks.optional(checks.Rule(lambda v: isinstance(v, str) and v, 'char
 class C4Filter(DocumentFilter):
     """Removes the lines that are not prose from each text, then drops the pages that C4 rejects.
 
+    It observes "sentences". For a page with enough lines to pass, that is an estimate from its full stops.
+
     Attributes:
         line_endings: The characters that a kept line may end in; "." stands for the stops of other
             scripts too, and a straight quote for the typographic ones. None turns the rule off, as FineWeb does.

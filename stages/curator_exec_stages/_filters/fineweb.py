@@ -16,7 +16,10 @@ _SAMPLE = 300
 
 @dataclasses.dataclass(kw_only=True, eq=False)
 class FineWebFilter(DocumentFilter):
-    """Drops texts that look like lists, menus or boilerplate. None turns a rule off."""
+    """Drops texts that look like lists, menus or boilerplate. None turns a rule off.
+
+    It observes each rule's measure. For a text that clearly passes, "newlines_per_word" is an estimate.
+    """
 
     min_punctuated_lines: float | None = 0.12
     max_short_lines: float | None = 0.67

@@ -26,6 +26,8 @@ _LIMITS = checks.optional(
 class GopherRepetitionFilter(DocumentFilter):
     """Drops texts that repeat themselves. Each limit is a fraction, and None turns it off.
 
+    It observes each rule's measure, but "duplicate_ngram_chars" only in the texts that may come near a limit.
+
     Attributes:
         max_top_ngram_chars: For each n, the share of characters in the most frequent n-gram that recurs.
         max_duplicate_ngram_chars: For each n, the share of characters in n-grams that repeat earlier ones.

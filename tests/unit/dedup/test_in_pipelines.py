@@ -14,7 +14,6 @@ from curator_exec_stages import (
     ParquetWriter,
     WordCountFilter,
 )
-from curator_exec_stages._dedup import labels
 from curator_exec_stages._documents import origin
 
 both = pytest.mark.parametrize("dedup", [ExactDedup, FuzzyDedup])
@@ -104,13 +103,13 @@ def test_the_record_names_the_match_and_the_survivor(kit, tmp_path):
 
 def test_the_record_has_true_line_numbers_in_a_split_file_and_counts_them_once(kit, tmp_path, monkeypatch):
     data = kit.write(tmp_path / "a.jsonl", **{str(line): f"text {line % 70}" for line in range(1, 201)})
-    counted = []
+    counted, real = [], origin.count_lines
 
     def count_lines(file, size):
         counted.append(size)
-        return origin.count_lines(file, size)
+        return real(file, size)
 
-    monkeypatch.setattr(labels, "count_lines", count_lines)
+    monkeypatch.setattr(origin, "count_lines", count_lines)
     run(JsonlReader(data, batch_bytes=300), ExactDedup(removed_path=tmp_path / "removed.jsonl"))
     assert [(line["removed_at"], line["kept_at"]) for line in kit.read(tmp_path / "removed.jsonl")] == [
         (f"{data}, line {line}", f"{data}, line {(line - 1) % 70 + 1}") for line in range(71, 201)

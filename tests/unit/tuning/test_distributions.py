@@ -20,11 +20,11 @@ def observed(step, inputs, **options):
     return stats.distributions
 
 
-def check_merged_over_workers(backend):
+def test_values_are_merged_over_processes_in_bounded_memory():
     values = np.random.default_rng(0).lognormal(3, 2, 60_000)
     step = stage(lambda some: observe("size", some, minimum=1, maximum=500), num_workers=2)
     size = observed(
-        step, np.array_split(np.sort(values), [10, 500, *range(600, 60_000, 3000)]), backend=backend
+        step, np.array_split(np.sort(values), [10, 500, *range(600, 60_000, 3000)]), backend="multiprocess"
     )["size"]
     assert (size.count, size.min, size.max) == (len(values), values.min(), values.max())
     assert (size.below_minimum, size.above_maximum) == ((values < 1).sum(), (values > 500).sum())
@@ -32,14 +32,6 @@ def check_merged_over_workers(backend):
     for q in (0.01, 0.25, 0.5, 0.9, 0.99):
         assert abs((values <= size.quantile(q)).mean() - q) < 0.01
     assert len(pickle.dumps(size)) < 20_000
-
-
-def test_values_are_merged_over_processes_in_bounded_memory():
-    check_merged_over_workers("multiprocess")
-
-
-def test_values_are_merged_on_an_engine(engine):
-    check_merged_over_workers(engine)
 
 
 def test_few_values_are_exact_and_what_is_no_number_is_left_out():
