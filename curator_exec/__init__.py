@@ -1,4 +1,4 @@
-"""Write a stage once; run it the same way on Ray Data, a Ray actor pool or Xenna."""
+"""Write a pipeline of stages once, and run it the same way on one machine or on a cluster."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

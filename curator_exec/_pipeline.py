@@ -80,6 +80,11 @@ class Pipeline:
 
         The file's inputs, backend and run options are the defaults of its `run`, `stream` and `preview`. Raises one
         `SpecError` with every problem of the file.
+
+        A value is read as the type that its argument declares, and one value stands for a list of one. An argument that
+        is an object takes a mapping with a `type`. In `with`, the mappings `resources`, `placement`, `env` and `labels`
+        change only the entries that they name, and null removes one. A repeated key, a tag and a second document are
+        refused, and so is a file of over 16 MiB, a million values or 50 levels.
         """
         from curator_exec._config.yaml_pipeline import YamlPipeline
 
@@ -166,7 +171,12 @@ class Pipeline:
             return self._prepare(inputs, options).collect()
 
     def stream(self, inputs: Iterable[Any] | None = None, **options: Unpack[RunKeywords]) -> Stream:
-        """As `run`, but yields outputs as they finish. Closing the stream stops the run."""
+        """As `run`, but yields outputs as they finish. Closing the stream stops the run.
+
+        An iterator of inputs may block, for example on a queue that you fill from these outputs, because it is drawn on
+        a thread of its own. One that holds a SQLite connection or a `threading.local` stays on the caller's thread, and
+        must not wait for outputs.
+        """
         return Stream(self._prepare(inputs, options))
 
     def _prepare(self, inputs: Iterable[Any] | None, keywords: RunKeywords) -> Run:

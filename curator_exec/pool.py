@@ -11,7 +11,11 @@ __all__ = ["AsyncResult", "IMapIterator", "Pool", "register_joblib"]
 
 
 def register_joblib(name: str = "curator_exec", **options: Any) -> None:
-    """Make `joblib.parallel_config(backend=name)` run on a `Pool` that has these keyword `options`."""
+    """Make `joblib.parallel_config(backend=name)` run on a `Pool` that has these keyword `options`.
+
+    `n_jobs` is the most workers. With -1, joblib submits 512 calls ahead, so raise its `pre_dispatch` to use more
+    workers than that.
+    """
     try:
         import joblib
     except ImportError as error:

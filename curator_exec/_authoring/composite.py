@@ -18,7 +18,7 @@ _DEEPEST = 50
 
 
 class CompositeStage(Stage):
-    """Stands for a sequence of stages."""
+    """A stage that stands for a sequence of other stages. Define `decompose`."""
 
     _is_base = True
     _tuning: tuple[tuple[str, Mapping[str, Any]], ...] = ()
@@ -46,6 +46,13 @@ class Branch(CompositeStage):
     """Sends every task down every branch, each with its own copy, and merges the outputs.
 
     Outputs come in input order, then branch order. A branch's stages are named `BRANCH.NAME`.
+
+    Branches nest, and one `Branch` has up to 1,000. A task that one branch skips still goes down the others. A
+    checkpoint counts a source as finished when all its branches are. Without inputs, a `Branch` that comes first merges
+    the sources of its branches.
+
+    After a barrier inside a branch, the outputs come branch by branch. All branches wait at that barrier, and the
+    driver holds what the others have put out by then.
 
     Args:
         branches: Each branch's name and stages. With a filter at the head of each, the tasks are routed.

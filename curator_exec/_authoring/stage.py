@@ -100,7 +100,7 @@ class RunnableStage(Stage):
     _is_base = True
 
     def inputs(self) -> Sequence[str]:
-        """The columns that this stage reads."""
+        """The fields that this stage reads. One that no earlier stage adds is refused, if they all name theirs."""
         return ()
 
     def outputs(self) -> Sequence[str] | None:
@@ -128,9 +128,41 @@ class RunnableStage(Stage):
 
 
 class ProcessingStage(RunnableStage, Generic[In, Out]):
-    """A step of a pipeline. Define `process` or `process_batch`; everything else is optional.
+    """A stage that works on one task, or one batch of tasks, at a time. Define `process` or `process_batch`.
 
-    The methods that run on workers may be `async def`.
+    Plain classes, dataclasses and attrs classes all work. The methods that run on workers may be `async def`. A task
+    arrives equal to what was sent, and the stage may change it, but must not change an object after returning or
+    yielding it. A call's outputs count all or not at all.
+
+    Each setting below is a class attribute, a keyword of `with_` and a keyword of `@stage(...)`. In a class,
+    `num_workers` and `num_workers_per_node` are methods. A bad value raises `SpecError` when the stage is made.
+
+    Attributes:
+        name: Its name in reports and in `--set`. By default the class's, with `_2` and so on for repeats.
+        batch_size: How many tasks `process_batch` gets. It gets fewer at the end of the input, after a failure, and
+            sometimes inside a `Branch`.
+        resources: What each worker reserves.
+        min_workers: The fewest workers of a pool that grows while tasks wait. By default 1.
+        max_workers: The most workers of such a pool. By default as many as fit.
+        initial_workers: How many it starts with. By default the minimum.
+        labels: The labels that a node must have. A value may also be "!a", "in(a,b)" or "!in(a,b)".
+        placement: Further rules about the nodes, as a `Placement`.
+        env: Environment variables for the workers.
+        max_calls: A process gets no more calls than this. It then tears down, and a new one runs `setup`. Retries do
+            not count.
+        concurrency: How many calls each worker has in flight: on one event loop for an async stage (by default 32), or
+            on threads for a plain one (by default 1). A call keeps its place while it waits for a retry.
+        rate_limit: How many calls start each second over all workers, retries included. They are evenly spaced, so no
+            second has more than 1.2 times as many. Each stage has its own limit, even if two call one server.
+        retries: How many more attempts follow an exception or a timeout, each on a fresh copy of the input. A worker's
+            death is always retried, and a task fails after it has killed four.
+        retry_backoff_s: The wait before the first retry. It doubles each time, up to 30 seconds.
+        timeout_s: How long a call may take. A generator is one call. A plain stage then runs in a child process, which
+            is killed; actor handles cannot be sent to it. An async call is cancelled. A thread is interrupted when it
+            next runs Python code, and its process is then replaced without `teardown`.
+        on_error: "raise" ends the run with `StageError`. "skip" lists the task in the run's `failures`, and goes on.
+        max_failures: The run ends when the stage has skipped more tasks than this.
+        fan_out: Whether the next stage gets workers of its own. It is true for a generator, and never changes results.
     """
 
     _is_base = True
@@ -155,29 +187,40 @@ class ProcessingStage(RunnableStage, Generic[In, Out]):
     _can_pause = False
 
     def num_workers(self) -> int | None:
-        """The size of a fixed pool."""
+        """The size of a fixed pool. If that many workers cannot fit, the run raises `CapacityError`."""
         return None
 
     def num_workers_per_node(self) -> float | None:
-        """How many workers each eligible node gets, and never exceeds."""
+        """How many workers each eligible node gets if it has room. No node ever gets more.
+
+        A node is eligible if, when empty, it has the labels and resources for one worker. The run says where fewer fit.
+        A fraction such as 0.5 puts one worker on that share of the nodes, rounded up.
+        """
         return None
 
     def setup_on_node(self, node: NodeInfo) -> Awaitable[None] | None:
         """Runs once per node and run, before any worker there. What it stores on `self` is discarded."""
 
     def setup(self, worker: WorkerInfo) -> Awaitable[None] | None:
-        """Runs once per worker process, before its first task."""
+        """Runs once per worker process, before its first task.
+
+        If it fails, it is tried on a few new workers before the run ends.
+        """
 
     def process(self, task: In) -> _Slot[Out] | Awaitable[Out | None]:
         """Return one task, return None to drop it, or yield any number of tasks."""
         raise NotImplementedError
 
     def process_batch(self, tasks: list[In]) -> Iterable[_Slot[Out]] | Awaitable[Iterable[_Slot[Out]]]:
-        """Return one slot for each of up to `batch_size` tasks, each as `process` would."""
+        """Return one result for each task, in order: a task, None or a generator. Any other number ends the run."""
         return [self.process(task) for task in tasks]  # type: ignore[misc]
 
     def teardown(self) -> Awaitable[None] | None:
-        """Runs once after each successful `setup`, unless the worker crashed or timed out."""
+        """Runs once after each successful `setup`, unless the worker crashed or timed out.
+
+        It also runs after an error or Ctrl-C. If a call is still going three seconds after that, it runs beside the
+        call. If it fails, so does the run.
+        """
 
     def with_(self, **changes: Any) -> Self:
         """A copy with changed settings. A kind of sizing replaces the earlier kind."""
@@ -206,7 +249,10 @@ class ProcessingStage(RunnableStage, Generic[In, Out]):
 
 
 class Barrier(RunnableStage, Generic[In, Out]):
-    """Ends a phase. `regroup` runs on the driver, so the tasks should be small: paths, not documents."""
+    """A stage that waits for all earlier tasks, and sees them at once.
+
+    `regroup` runs on the driver, so the tasks should be small: paths or counts, and not documents.
+    """
 
     _is_base = True
 

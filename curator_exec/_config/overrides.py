@@ -1,4 +1,4 @@
-"""`--set STAGE.KEY=VALUE`."""
+"""Applies the flag `--set STAGE.KEY=VALUE`."""
 
 from __future__ import annotations
 

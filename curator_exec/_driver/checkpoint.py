@@ -1,4 +1,4 @@
-"""A run's hold on its checkpoint: a folder or a URL with a lease, a log of records and the stages' work files."""
+"""Opens and writes a checkpoint: a folder or a URL with a lease, a log of records and the stages' work files."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which failures end a run."""
+"""Decides which failures end a run."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The proof that every input ended as outputs, a drop or a failure, and did so once."""
+"""Checks that every input ends exactly once: as outputs, a drop or a failure."""
 
 from __future__ import annotations
 

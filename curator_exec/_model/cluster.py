@@ -98,7 +98,15 @@ class Cluster:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Cluster:
-        """Read a YAML or JSON file with a list of `nodes`, and optionally of `spare` nodes."""
+        """Read a cluster file, which is YAML or JSON with a list of `nodes`.
+
+        An optional list `spare` has the nodes that an autoscaler may add. An entry of either list may have these keys:
+
+        - `name` is the node's id. With a `count`, of up to 10,000, the ids are `NAME-0`, `NAME-1` and so on.
+        - `cpus`, `gpus`, `memory_gb` and the mapping `custom` say what each node has.
+        - `gpu_memory_gb` is the memory of its smallest GPU.
+        - `labels` is a mapping of texts, and `head` says whether it is the head node.
+        """
         from curator_exec._config.documents import read_document
 
         document = read_document(path)

@@ -33,7 +33,15 @@ class CapacityError(CuratorError):
 
 
 class StageError(CuratorError):
-    """A stage failed. `task_id` is None when it failed in a hook rather than on a task."""
+    """A stage failed. On the `local` backend, `__cause__` is the stage's own exception.
+
+    Attributes:
+        stage: The stage's name.
+        task_id: The task that it failed on, or None if it failed in a hook.
+        error: The exception's type and message.
+        traceback: The worker's traceback.
+        input: A short view of the task.
+    """
 
     def __init__(
         self, stage: str, task_id: str | None, error: str, traceback: str = "", input: str = ""

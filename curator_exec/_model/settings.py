@@ -10,7 +10,19 @@ import attrs
 
 @attrs.frozen(kw_only=True)
 class Resources:
-    """What one worker reserves. The values are checked when a stage that uses them is constructed."""
+    """What one worker reserves. These are reservations and not limits: nothing stops a worker from using more.
+
+    The values are checked when a stage that uses them is made.
+
+    Attributes:
+        cpus: CPUs, which may be a fraction. OpenMP, BLAS, Rayon and Polars get a thread for each whole one.
+        gpus: Whole GPUs, or a share of one. The worker sees only these in `CUDA_VISIBLE_DEVICES`.
+        gpu_memory_gb: In place of `gpus`, the share of one GPU that has this much memory, rounded up. A GPU's memory is
+            read on its node, or from the node's label `curator-exec/gpu-memory-gb`. It is never guessed.
+        memory_gb: RAM.
+        custom: Any other resources that nodes declare. For "neuron_cores", the worker gets `NEURON_RT_VISIBLE_CORES`
+            and `NEURON_RT_NUM_CORES`.
+    """
 
     cpus: float = 1
     gpus: float = 0

@@ -1,4 +1,4 @@
-"""One owner per path: checks a run's paths against each other, and leases its outputs."""
+"""Checks that a run's paths do not collide, and leases its outputs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The standard library's interface."""
+"""The `Pool` class, which has the interface of `multiprocessing.Pool`."""
 
 from __future__ import annotations
 
@@ -30,6 +30,19 @@ _FUNCTION_BYTES = 256 * 2**20  # Each chunk carries the function, so a large one
 
 class Pool:
     """`multiprocessing.Pool` on workers that come and go with the backlog and the cluster.
+
+    An exception of the function reaches the caller as it is, with the worker's traceback as its `__cause__`. A chunk
+    that kills four workers gives `StageError`, and the others go on. If no worker gets room in time, every call raises
+    `CapacityError`.
+
+    It differs from the standard library's pool in these ways:
+
+    - After a worker's death, its calls may be made again. Each result is delivered once.
+    - Calls must not wait for each other, since two are never promised to run at the same time.
+    - A worker keeps the globals that its initializer uses or that it has assigned. Other globals travel with each
+      chunk.
+    - `imap` goes on with the next chunk after an exception. If several chunks of a `map` fail, the earliest is raised.
+    - An exception in a callback is logged, and there is no `context` argument.
 
     Args:
         processes: The most workers. By default, as many as the backlog can use and the cluster can give.

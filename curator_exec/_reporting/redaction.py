@@ -1,4 +1,4 @@
-"""Makes a run's record fit to be passed on: without secrets, and without views of its rows."""
+"""Removes secrets and views of rows from a run's record, so that it can be shared."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Stages in, one frozen spec out: expand, check, name, split into phases and fuse."""
+"""Compiles stages into a frozen spec: it expands, checks and names them, splits them into phases and fuses them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The lives of child processes."""
+"""Ends a child process with its parent, and describes exit statuses."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Branches."""
+"""Conformance tests of branches."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Many calls in flight."""
+"""Conformance tests of stages that have many calls in flight."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Workers and nodes that die."""
+"""Conformance tests of workers and nodes that die."""
 
 from __future__ import annotations
 

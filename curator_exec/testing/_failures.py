@@ -1,4 +1,4 @@
-"""The failure policy."""
+"""Conformance tests of retries, timeouts and skipped tasks."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Sizing, resources and placement, as seen from inside workers."""
+"""Conformance tests of sizing, resources and placement, as seen from inside workers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Stopping a run, and resuming it."""
+"""Conformance tests of stopping a run and resuming it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a pipeline means."""
+"""Conformance tests of what a pipeline returns and reports."""
 
 from __future__ import annotations
 

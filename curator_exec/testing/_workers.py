@@ -1,4 +1,4 @@
-"""What a stage can count on in its worker, and that the workers are those of the plan."""
+"""Conformance tests of what a stage can count on in its worker, and that a run follows its plan."""
 
 from __future__ import annotations
 

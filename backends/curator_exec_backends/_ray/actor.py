@@ -1,4 +1,4 @@
-"""What runs on Ray's nodes: the actor of a pool's worker, and the look at a worker that may have died."""
+"""The actor of a pool's worker, and the task that checks on a worker that may have died."""
 
 from __future__ import annotations
 

@@ -22,18 +22,7 @@ if TYPE_CHECKING:
 
 @attrs.frozen(kw_only=True)
 class RayBackend(Backend):
-    """A backend on Ray.
-
-    Attributes:
-        num_cpus: The CPUs of the embedded cluster, which is started when there is no other. Default: all
-            that this process may use.
-        num_gpus: Its GPUs. Default: all that Ray detects.
-        resources: Its custom resources.
-        object_store_memory_gb: The size of its object store. Default: Ray's choice.
-        autoscaling: Whether the cluster can grow. By default this is detected.
-        spare_nodes: The nodes that an autoscaler may add, written as in a cluster file. With them, a stage that
-            could never fit is refused at once.
-    """
+    """The base of the Ray backends. `RayActorPoolBackend` describes its options."""
 
     num_cpus: int | None = None
     num_gpus: int | None = None

@@ -1,4 +1,4 @@
-"""Where the driver meets the workers of an engine that gives them no way to talk. It lives in the host actor.
+"""Passes messages between the driver and the workers that an engine schedules. It lives in the host actor.
 
 It sends the stop signal, passes events on, notices deaths, and keeps each step's coordinator. No task's data travels here.
 """

@@ -1,4 +1,4 @@
-"""An execution with all that ends with it, and the one queue in which the driver hears of executions."""
+"""Tracks one execution and its resources, and passes the events of all executions to the driver in one queue."""
 
 from __future__ import annotations
 

@@ -8,6 +8,8 @@ from curator_exec.backend import Backend, Cluster, Engine, PipelineSpec, Plan
 from curator_exec_backends.local.engine import LocalEngine
 from curator_exec_backends.local.translate import translate
 
+__all__ = ["LocalBackend"]
+
 
 @attrs.frozen
 class LocalBackend(Backend):

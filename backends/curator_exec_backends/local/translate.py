@@ -1,4 +1,4 @@
-"""The spec in the local backend's terms."""
+"""Makes the local backend's plan."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Large messages wait in files, which their reader maps: in shared memory while that has room, or else on disk."""
+"""Passes large messages through mapped files, in shared memory while that has room, or else on disk."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The spec in the multiprocess backend's terms."""
+"""Makes the multiprocess backend's plan."""
 
 from __future__ import annotations
 

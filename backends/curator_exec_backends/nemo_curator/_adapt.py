@@ -29,6 +29,11 @@ def adapt(stage: Any) -> ProcessingStage[Any, Any] | CompositeStage:
     """A NeMo Curator stage, source or composite as a stage for our `Pipeline`, with its settings mapped.
 
     It takes and returns our `DocumentBatch`. Curator's other kinds of task pass as they are.
+
+    Settings are mapped as `Executor` describes. Rows are converted through Arrow, so a field must have one type in a
+    batch, and an absent key or a NaN comes back as null. A path becomes a `FileGroupTask`. `_metadata` is kept only
+    within one adapted composite. Adding an input shifts the later tasks' ids, and with them the file names of Curator's
+    writers. A preview leaves those writers out, but does run Curator's downloads.
     """
     if isinstance(stage, type) and issubclass(stage, base.ProcessingStage):
         raise SpecError(f"adapt: {stage.__name__} is a class: pass an instance, {stage.__name__}(...)")

@@ -22,6 +22,25 @@ from curator_exec_backends.nemo_curator._tasks import annotate, plain, rows_of
 class Executor(BaseExecutor):  # type: ignore[misc]
     """Runs a NeMo Curator pipeline on one of our backends: `pipeline.run(executor=Executor())`.
 
+    Curator's settings hold on every backend, whether they come from `ray_stage_spec()`, `xenna_stage_spec()` or
+    `config`:
+
+    - Resources, `batch_size` and the worker counts mean the same, but a pool that cannot fit is an error.
+    - `max_calls_per_worker`, `is_fanout_stage`, `ray_num_cpus`, `num_run_attempts_python`, `ignore_failures` and the
+      `env_vars` of `runtime_env` become our settings.
+    - Those that only tune Curator's executors, such as `slots_per_actor` or `execution_mode`, are logged as ignored.
+    - Its GPU dedup stages, `ray_remote_args`, `reserved_cpus`, `reserved_gpus`, the other keys of `runtime_env` and any
+      unknown key are refused.
+
+    What `setup_on_node` stores on `self` is discarded. A `FailedTask` is listed in `result.failures`, and the run goes
+    on. A call is repeated after a crash, so a stage that appends to a file may repeat rows. A stage that calls named
+    Ray actors needs a Ray backend.
+
+    With `checkpoint_dir`, each output must trace back to one source. So a `process_batch` that merges or reorders tasks
+    gets one task at a time, or fails the run if it has written files. Stages with `is_resumable=False`, and writers
+    that would erase finished work, are refused. Curator's own `checkpoint_path` works on the Ray backends, but does not
+    notice a changed file or stage.
+
     Args:
         backend: As for our `Pipeline.run`. A mapping in its place is `config`, as Curator's executors take it.
         config: The config of the Curator executor that this one replaces.

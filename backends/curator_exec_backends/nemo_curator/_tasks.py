@@ -1,4 +1,4 @@
-"""What the core reads off a task, added to Curator's tasks only while they are between stages."""
+"""Wraps Curator's tasks between stages, so that they have the attributes that the core reads."""
 
 from __future__ import annotations
 

@@ -17,6 +17,8 @@ from curator_exec_backends.ray_data.translate import MapBatchesPlan, TaskPool, t
 if TYPE_CHECKING:
     from curator_exec_backends._ray.execution import Execution, Launch
 
+__all__ = ["RayDataBackend"]
+
 
 class _RayData(NativeScheduler):
     name = "Ray Data"
@@ -65,7 +67,10 @@ def _import(module: str) -> None:
 
 
 class RayDataBackend(NativeBackend):
-    """The backend "ray_data"."""
+    """The backend "ray_data", which lets Ray Data schedule the work. Its options are those of `RayActorPoolBackend`.
+
+    The dataset has the name of the pipeline, and an operator `MapBatches(STAGE)` for each step.
+    """
 
     name = "ray_data"
     _scheduler = _RayData()

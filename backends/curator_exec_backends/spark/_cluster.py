@@ -1,4 +1,4 @@
-"""Puts the parts together: Spark, the head, the worker nodes and this process's way in."""
+"""Starts the Spark session, the Ray head and the worker nodes, and tells this process how to connect."""
 
 from __future__ import annotations
 
@@ -41,6 +41,15 @@ def ray_on_spark(
 
     The head runs beside this process and has no CPUs. Each other node is a Spark task. Inside the block, runs
     and child processes find the cluster by `RAY_ADDRESS`.
+
+    The cluster does not grow, and holds its Spark tasks throughout, so leave room with `nodes` if the block also runs
+    Spark jobs. Spark restarts a node that dies. Leaving the block ends the nodes and deletes their folders. On YARN and
+    Kubernetes without dynamic allocation, it needs Spark 3.5.1 or later. A `local[N]` master gives tasks no GPUs, so
+    use `local-cluster` for those.
+
+    Ray admits only callers that have a random token. That travels inside the Spark task, so turn on Spark's encryption
+    where the network is not trusted. Unless the master is local, the driver and the executors must reach each other on
+    any port.
 
     Args:
         session: A SparkSession, which is left running. Default: the one that this process runs, or else a new

@@ -17,6 +17,8 @@ from curator_exec_backends.xenna.translate import translate
 if TYPE_CHECKING:
     from curator_exec_backends._ray.execution import Execution, Launch
 
+__all__ = ["XennaBackend"]
+
 _VERSION = "0.5.12"  # `pipeline`, `pool` and `autoscaler` each use a private part of this release.
 
 
@@ -42,7 +44,10 @@ class _Xenna(NativeScheduler):
 
 
 class XennaBackend(NativeBackend):
-    """The backend "xenna"."""
+    """The backend "xenna", which lets cosmos-xenna schedule the work. Its options are those of `RayActorPoolBackend`.
+
+    It needs the `xenna` extra. Xenna's own status tables and most of its metrics are not available.
+    """
 
     name = "xenna"
     _scheduler = _Xenna()

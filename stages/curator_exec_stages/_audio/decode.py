@@ -1,4 +1,4 @@
-"""Audio files to 16 kHz mono."""
+"""Decodes audio files to 16 kHz mono."""
 
 from __future__ import annotations
 

@@ -113,6 +113,10 @@ class ClusteringDiarizer(Diarizer):
 
     It runs on CPUs and names one speaker at a time, so it misses the others where people talk at once.
 
+    The models are Silero VAD (MIT licence) and Resemblyzer's encoder (Apache 2.0). Each node takes them from their
+    makers' wheels, checks them against pinned sums, and keeps them in `~/.cache/curator-exec/models`. For nodes without
+    a network, copy the two files from there into `model_dir`.
+
     Attributes:
         num_speakers: How many people speak in each recording, where that is known.
         max_speakers: Without `num_speakers`, the most to look for.

@@ -1,4 +1,4 @@
-"""AudioReader."""
+"""The reader of audio files and their references."""
 
 from __future__ import annotations
 
@@ -37,6 +37,13 @@ class _Source:
 
 class AudioReader(ListingReader):
     """Reads audio files as 16 kHz mono `Recording` tasks, each with its reference if it has one.
+
+    It takes WAV, FLAC, MP3, Ogg, Opus, AIFF and SPHERE files on a disk, and averages their channels. A file that is cut
+    short fails by name, though a cut in an MP3 of constant bit rate may go unnoticed.
+
+    An RTTM or UEM line belongs to the recording whose name, less the extension and with `_` for a space, is its file
+    id. A CHAT file belongs to the recording of its own name. An empty RTTM file says that nobody speaks. A line that
+    cannot be read, or a recording with two references, stops the run before it starts.
 
     Args:
         path: A file, a folder or a glob, or a list of them.

@@ -1,4 +1,4 @@
-"""Recordings from rows, so that the audio stages can follow any reader and any stage for rows."""
+"""Makes recordings of rows, so that the audio stages can follow any reader and any stage for rows."""
 
 from __future__ import annotations
 

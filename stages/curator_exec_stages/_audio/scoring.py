@@ -1,4 +1,4 @@
-"""DiarizationScorer."""
+"""Scores diarized recordings against their references."""
 
 from __future__ import annotations
 
@@ -36,6 +36,13 @@ class DiarizationScorer(ProcessingStage[DocumentBatch, DocumentBatch]):
 
     It writes a `.score.json` for each recording, and at the end `summary.json`, which also covers the
     recordings that a checkpoint let the run skip.
+
+    The diarization error rate is missed speech, false alarms and confused speakers, over the reference's speech.
+    Without a UEM file, only the span from the reference's first turn to its last is scored.
+
+    The summary has `total` and `recordings`, each with the figures of the diarizer and of two baselines. `one_speaker`
+    gives the whole recording to one person, and `one_speaker_on_speech` does so only where the diarizer found speech.
+    It also lists the recordings with `no_reference`, and counts the `failures`.
 
     Args:
         path: The folder to write to.

@@ -1,4 +1,4 @@
-"""RttmWriter."""
+"""Writes speakers' turns as RTTM files."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The two rules about the fields that a stage names.
+"""Checks that every file has the fields that a stage reads, and that a stage overwrites none.
 
 A stage never writes over a value that a row has, unless it was given `overwrite=True`.
 

@@ -45,7 +45,19 @@ class DocumentFilter(TextStage):
     The built-in filters observe what they measure, under the name of its limit less the "min_" or "max_". A rule
     measures only the rows that have passed the rules before it.
 
+    A row's reason is the first rule that it breaks. An empty string is text, and is judged as such. If a subclass
+    defines `__post_init__`, `preflight`, `before_run` or `after_run`, it must call the base's too.
+
+    The built-in filters share one notion of a token: a run of characters other than white space. In scripts without
+    spaces it is a Han character, a few kana, or about a syllable. A Han character counts as four letters, and a kana or
+    a Hangul syllable as two. White space around a line is ignored, and a blank line is not a line.
+
     Attributes:
+        text_field: The field that holds the text, or a path such as "messages[*].content".
+        on_non_text: What a number, a list or another value that is no string means there: an "error" that
+            names file and line, or the same as a "missing" text.
+        optional_field: Whether whole files may lack `text_field`. Some row of the run must still have it.
+        overwrite: Whether the fields that the stage adds may replace values that rows already have.
         on_missing: What happens to a row whose text is null or absent: "drop" it with the reason
             `no_text`, "keep" it unjudged, or stop with an "error" that names file and line.
         write_dropped: A folder for the rows that this filter drops, as JSONL, or a writer for them. They gain the

@@ -51,6 +51,17 @@ class DocumentReader(ListingReader):
 
     The base lists the files, unpacks them, cuts batches, names them, and lets a checkpoint skip finished files.
 
+    The input is listed once, before any work, and read in order of name. A file that changes during the run is an
+    error. A file that is named outright is read whatever its extension. A folder gives each row once:
+
+    - It is refused if it has no matching file, data that would not be read, two forms of one file, a file and a link to
+      it, data in a folder whose name starts with `_`, an unfinished output, or both an output and one made from it.
+    - Hidden files, files that are not data, folders such as `_temporary`, dropped rows, and output that was made from
+      this very folder are passed over, and counted as `files_skipped`.
+
+    A field from a `key=value` folder has the type that `partition_by` gave it. Otherwise it is an integer if all its
+    values are, and else text. A reader stands for two stages, `NAME.list` and `NAME`, so `with_` must name one.
+
     Args:
         path: A file, a folder, a glob or a URL, or a list of them. A `key=value` subfolder adds a field.
         batch_bytes: About how much data makes one batch.

@@ -1,4 +1,4 @@
-"""Text to token ids, with either API of the `tokenizers` library: 1.0, or the 0.x that transformers 5 needs."""
+"""Turns text into token ids with either API of `tokenizers`: 1.0, or the 0.x that transformers 5 needs."""
 
 from __future__ import annotations
 

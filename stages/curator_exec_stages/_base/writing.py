@@ -57,6 +57,17 @@ class DocumentWriter(FileWriter[DocumentBatch]):
     For a format of your own, set `extension` and define `encode`. Files are then written atomically, earlier
     output is replaced only by a run that succeeds, and a checkpoint resumes.
 
+    A file is named after its batch: `a.jsonl` for a whole input file, `a.part-00003.jsonl` for a part of one, and
+    `a.group-HASH.jsonl` for several small ones. Appended files get `.append-0001` and so on. On a rerun, a stage after
+    the writer gets the path where the file waits, so it may open the file but should store only its name.
+
+    Output is a pipeline's own if a pipeline of the same name made it of the same sources. Those are its readers' files,
+    which may be edited and added to. Without a reader they are the inputs, or else the values that the first stage
+    holds.
+
+    In a partition's name, characters such as `/` and `=` are percent-encoded, and so is a leading `_`. A null gives
+    `__HIVE_DEFAULT_PARTITION__`. An empty text does the same in JSONL, and is an error in other formats.
+
     Args:
         path: The folder, or a URL.
         mode: For output that is already there: "update" (replace only the pipeline's own), "overwrite", "append"

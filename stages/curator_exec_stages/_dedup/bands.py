@@ -1,4 +1,4 @@
-"""MinHash signatures to keys. Rows that share a key are candidates; a 128-bit sketch tells which are worth a look."""
+"""Turns MinHash signatures into keys. Rows that share a key are candidates, and a 128-bit sketch ranks them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One range of keys to candidate pairs, in bounded memory and in time linear in the rows.
+"""Finds the candidate pairs in one range of keys, in bounded memory and in linear time.
 
 A row needs only one earlier match. So it is compared with the first and the latest few rows of its bucket,
 however large that grows, and only the likeliest become candidates. What a row gets depends on input order

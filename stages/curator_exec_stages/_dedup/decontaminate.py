@@ -1,4 +1,4 @@
-"""Decontaminate."""
+"""The filter that drops rows which quote a benchmark."""
 
 from __future__ import annotations
 
@@ -32,6 +32,9 @@ class Decontaminate(DocumentFilter):
     """Drops each row that shares a word n-gram with a reference set, such as the benchmarks of an evaluation.
 
     Every worker reads the reference set and holds its n-grams. Rows without text are kept.
+
+    The set takes about 8 bytes for each of its words. Words are those of `FuzzyDedup`, so case and spacing make no
+    difference. The reason is `contaminated`. It also takes the arguments of `DocumentFilter`.
 
     Args:
         reference: A path to JSONL, Parquet, CSV or WARC files, a list of paths, or a reader.

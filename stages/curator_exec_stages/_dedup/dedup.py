@@ -1,4 +1,4 @@
-"""ExactDedup and FuzzyDedup."""
+"""The stages that remove exact and near copies of texts."""
 
 from __future__ import annotations
 
@@ -30,6 +30,12 @@ class ExactDedup(_InSteps):
     Rows are dropped with the reason `exact_duplicate`, or `in_index` or `in_reference` after the row that they
     matched. With both an index and a reference set, either gives `in_reference`.
 
+    Values other than text are compared as JSON, so the order of an object's members does not matter.
+
+    Each line of `removed_path` has the id and the place of three rows: `removed_id` and `removed_at`, `matched_id` and
+    `matched_at` for the row that it was verified against, and `kept_id` and `kept_at` for the row that stayed at the
+    end of a chain of matches. It also has `similarity` and `kept_in_reference`.
+
     Args:
         text_field: The field to compare, or a list of fields. Their values may be of any JSON type.
         id_field: The field that names a row in the record, beside its file and line.
@@ -57,6 +63,14 @@ class FuzzyDedup(_InSteps):
     MinHash finds the candidates, and each is verified exactly. Rows are dropped with the reason `near_duplicate`.
     Other arguments are as for `ExactDedup`, but the fields must hold text; several are joined. An `index` takes about
     1.3 times the size of the text and 900 bytes a row, and serves one `threshold` and `ngram`.
+
+    A word is a lower-cased run of letters and digits, or a symbol that changes what a text says: an operator, a
+    currency sign or an emoji. A text shorter than `ngram` words is one n-gram. The earlier row may itself have been
+    removed.
+
+    The bands of a 128-value signature are chosen so that a pair exactly at `threshold` shares one with a probability of
+    99.5%. Among the rows that share a band, a row is compared with the first 16 and the latest 16, so the time stays
+    linear however many copies there are.
 
     Args:
         threshold: The least Jaccard similarity, over lower-cased word n-grams, that makes a duplicate.

@@ -1,4 +1,4 @@
-"""Texts to their hashed word n-grams (shingles), and those to MinHash signatures."""
+"""Computes the hashed word n-grams (shingles) of texts, and their MinHash signatures."""
 
 from __future__ import annotations
 

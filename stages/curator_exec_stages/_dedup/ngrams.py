@@ -1,4 +1,4 @@
-"""Texts to the hashes of their words and word n-grams, many texts to each NumPy call.
+"""Hashes the words and word n-grams of many texts in each NumPy call.
 
 A word is a lower-cased run of letters, digits, combining marks and underscores, in NFC. Scripts that are written
 without spaces are first cut into words as the filters cut them.

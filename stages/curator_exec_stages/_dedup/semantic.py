@@ -1,4 +1,4 @@
-"""SemanticDedup."""
+"""The stage that removes rows with similar embeddings."""
 
 from __future__ import annotations
 

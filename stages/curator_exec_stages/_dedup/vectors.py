@@ -1,4 +1,4 @@
-"""A batch's embeddings to their work file, and the exact cosine of two of them."""
+"""Stores a batch's embeddings in a work file, and computes the exact cosine of two of them."""
 
 from __future__ import annotations
 

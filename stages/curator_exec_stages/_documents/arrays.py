@@ -1,4 +1,4 @@
-"""NumPy arrays to Arrow arrays and back, without copies or Python numbers.
+"""Converts between NumPy and Arrow arrays, without copies or Python numbers.
 
 `pyarrow.array` and `to_numpy` would do some of this, but they import pandas, which takes longer than a batch does.
 """

@@ -1,4 +1,4 @@
-"""Python values to Arrow without retyping any, and Arrow to Python values."""
+"""Converts between Python values and Arrow, without changing any value's type."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""DocumentBatch."""
+"""The batch of rows that the ready-made stages pass to each other."""
 
 from __future__ import annotations
 
@@ -29,6 +29,16 @@ class DocumentBatch:
 
     Rows stay in the form they were read in, and a field is parsed only when a stage asks for it, so fields
     that no stage touched are written as they came. Two batches are equal when their rows are.
+
+    Every `field` may be a path:
+
+    - `meta.url` reaches a key of an object, and `messages[0].content` or `messages[-1].content` an item of a list.
+    - `messages[*].content` reaches every item.
+    - A key that is spelt like the path wins, such as a CSV column named `meta.url`.
+    - A path that leads nowhere is absent in that row.
+
+    For content that is either text or a list of parts, use two stages: one on `messages[*].content` with
+    `on_non_text="missing"`, and one on `messages[*].content[*].text`.
 
     Attributes:
         name: Where the batch came from. It is the same in every run, and writers name files after it.
@@ -210,7 +220,10 @@ class DocumentBatch:
         return self._store.dicts()
 
     def to_arrow(self) -> Any:
-        """The rows as a `pyarrow.Table`. A field whose values differ in kind raises ValueError."""
+        """The rows as a `pyarrow.Table`. A field whose values differ in kind raises ValueError.
+
+        So do objects with ever new keys, such as a map from URL to count, since Arrow needs a column for each.
+        """
         return tables.to_arrow(self._store, self.locate)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:

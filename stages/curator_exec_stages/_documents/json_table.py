@@ -1,4 +1,4 @@
-"""JSON rows to an Arrow table with Arrow's own parser, which is several times faster than going through Python.
+"""Parses JSON rows with Arrow's own parser, which is several times faster than going through Python.
 
 Left to itself, that parser reads "2013-01-01" as a timestamp and 2**64 - 1 as a float. So it is given a schema, made
 from some rows, and must refuse whatever does not fit. Rows that it cannot read exactly are left to `arrow.table_of`,

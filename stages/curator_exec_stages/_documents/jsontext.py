@@ -1,4 +1,4 @@
-"""JSON to values and back. msgspec does the work; the standard library takes what msgspec cannot.
+"""Parses and writes JSON. msgspec does the work, and the standard library takes what msgspec cannot.
 
 That is lone surrogates, NaN, the infinities and numbers beyond a float, all of which real files hold. What is
 written is strict JSON, in which NaN and the infinities are null.

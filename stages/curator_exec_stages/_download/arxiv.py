@@ -41,6 +41,10 @@ class ArxivSource(DownloadSource):
 
     The default bucket is requester-pays: it needs AWS credentials, and AWS bills the transfer to them.
 
+    The text is that of a paper's longest document, with its included files filled in and its comments removed. Macros
+    are not expanded. Papers that have no LaTeX, are damaged or unpack to over 512 MiB are dropped and counted. The
+    other arguments are those of `DownloadSource`, and `base_url` names a mirror.
+
     Args:
         months: The months to take, as in ["2401", "2402"]. By default all.
     """

@@ -22,6 +22,9 @@ _BUSY_ATTEMPTS = 1000
 class CommonCrawlSource(DownloadSource):
     """The pages of one or more crawls, as rows of `text`, `url`, `date` and `warc_id`.
 
+    The host answers 503 to everyone when it is overloaded, so a busy answer is tried again up to 1,000 times. CC-NEWS
+    has no WET files. The other arguments are those of `DownloadSource`, and `base_url` names a mirror.
+
     Args:
         crawls: A crawl such as "CC-MAIN-2024-22", a month of news such as "CC-NEWS/2024/05", or a list.
         format: "warc" extracts each page's main text from its HTML. "wet" takes Common Crawl's own text,

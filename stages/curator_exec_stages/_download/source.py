@@ -1,4 +1,4 @@
-"""From a list of URLs to downloads to records to documents."""
+"""The base of the sources that list URLs, download them and read the files as rows."""
 
 from __future__ import annotations
 

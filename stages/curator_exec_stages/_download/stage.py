@@ -34,6 +34,17 @@ class DownloadStage(ProcessingStage[str | DownloadRequest, DownloadedFile]):
 
     A worker fetches one file at a time, and a node has two workers unless `with_` says otherwise.
 
+    It takes http, https and s3 URLs, and gives a `DownloadedFile` for each. The bytes are stored as they were sent,
+    under a name made of a digest of the URL and its last segment.
+
+    The statuses 408, 425, 429, 500, 502, 503 and 504 are tried again, after at least `Retry-After`. A broken download
+    continues from its last byte if the server can show that the file is the same, and otherwise starts again. Any other
+    status, a bad certificate, or a wrong size or checksum fails at once. If nothing shows that a file is whole, it is
+    counted as `files_unverified`, and is fetched again whenever its task runs.
+
+    The other metrics are `files_downloaded`, `bytes_downloaded`, `files_already_present` and `download_retries`.
+    Proxies and certificates follow the environment variables that `requests` reads.
+
     Attributes:
         download_dir: A local or mounted folder. On a cluster, every node must see the same one.
         revalidate: Whether to ask the server if a file that is already there has changed. A file with a

@@ -61,7 +61,10 @@ def once_each(requests: Iterable[DownloadRequest]) -> Iterator[DownloadRequest]:
 
 
 class UrlListReader(ProcessingStage[None, DownloadRequest]):
-    """Yields a `DownloadRequest` for each distinct URL in a text file: one a line, then maybe a checksum."""
+    """Yields a `DownloadRequest` for each distinct URL in a text file: one a line, then maybe a checksum.
+
+    Blank lines and lines that start with `#` are passed over. A bad line is refused before the run starts.
+    """
 
     def __init__(self, path: PathLike) -> None:
         self.path = storage.locate(path, owner=type(self).__name__).path

@@ -27,6 +27,10 @@ class WikipediaSource(DownloadSource):
 
     It reads both of Wikimedia's layouts: the dumps in `WIKI/DATE/`, and the exports that are replacing them.
 
+    Redirects and pages that are not articles are dropped. The text omits tables, footnotes, pictures and categories.
+    Templates are removed and not expanded, so a value that one would print, such as a converted unit, is missing. The
+    other arguments are those of `DownloadSource`, and `base_url` names a mirror.
+
     Args:
         language: The first part of the wiki's host name: "en", "simple", "zh-yue".
         date: The dump, as in "20260101". By default the newest that is finished.

@@ -1,4 +1,4 @@
-"""Wikitext to plain prose."""
+"""Turns wikitext into plain prose."""
 
 from __future__ import annotations
 

@@ -39,13 +39,23 @@ _ENDINGS = checks.optional(checks.Rule(lambda v: isinstance(v, str) and v, 'char
 
 @dataclasses.dataclass(kw_only=True, eq=False)
 class C4Filter(DocumentFilter):
-    """Removes the lines that are not prose from each text, then drops the pages that C4 rejects.
+    """Removes the lines that are not prose from each text, and then drops the pages that C4 (Raffel et al., 2020) rejects.
 
-    It observes "sentences". For a page with enough lines to pass, that is an estimate from its full stops.
+    Besides the lines that break the limits below, it removes those that mention JavaScript, cookies, terms of use or a
+    privacy policy. The metrics `lines_removed_RULE` count each kind. A page is dropped for `lorem_ipsum`, a
+    `curly_bracket`, `too_few_sentences` or `bad_words`.
+
+    The defaults are datatrove's. For those of TensorFlow Datasets, pass `min_words_per_line=5, min_sentences=3`. It
+    also takes the arguments of `DocumentFilter`.
 
     Attributes:
-        line_endings: The characters that a kept line may end in; "." stands for the stops of other
-            scripts too, and a straight quote for the typographic ones. None turns the rule off, as FineWeb does.
+        line_endings: The characters that a kept line may end in, though never in "...". A "." stands for the stops of
+            other scripts too, and a straight quote for the typographic ones. None turns the rule off, as FineWeb does.
+        min_words_per_line: A line with fewer words is removed.
+        max_word_length: A line with a longer word is removed.
+        min_sentences: A page with fewer sentences left is dropped.
+        remove_citations: Whether to strip markers such as `[3]` and `[edit]`.
+        drop_curly_brackets: Whether a `{` in a line of prose drops the page.
         bad_words: Words and phrases that drop a page, matched whole and in any case. No list is built in.
     """
 

@@ -16,9 +16,18 @@ _SAMPLE = 300
 
 @dataclasses.dataclass(kw_only=True, eq=False)
 class FineWebFilter(DocumentFilter):
-    """Drops texts that look like lists, menus or boilerplate. None turns a rule off.
+    """Drops texts that look like lists, menus or boilerplate, by the rules of FineWeb (Penedo et al., 2024).
 
-    It observes each rule's measure. For a text that clearly passes, "newlines_per_word" is an estimate.
+    The defaults are datatrove's. For the limits in the paper, pass `max_duplicate_line_chars=0.1` and
+    `max_newlines_per_word=None`. None turns a rule off. The reason that each rule gives is in brackets. It also takes
+    the arguments of `DocumentFilter`.
+
+    Attributes:
+        min_punctuated_lines: The smallest share of lines that end as a sentence does (`few_punctuated_lines`).
+        max_short_lines: The largest share of short lines (`short_lines`).
+        short_line_length: A line of at most this many letters is short.
+        max_duplicate_line_chars: The largest share of characters in duplicate lines (`duplicate_line_chars`).
+        max_newlines_per_word: The most line ends for each word, counting those of blank lines (`newlines`).
     """
 
     min_punctuated_lines: float | None = 0.12

@@ -52,7 +52,11 @@ class _FunctionStage(TextStage):
 
 @dataclasses.dataclass(eq=False)
 class FunctionFilter(_FunctionStage, DocumentFilter):
-    """Keeps the rows for whose text `function` returns something true. `reason` labels the others."""
+    """Keeps the rows for whose text `function` returns something true. `reason` labels the others.
+
+    The function may be given by name, as in "module:function", and the stage is named after it. It also takes the
+    arguments of `DocumentFilter`.
+    """
 
     reason: str = dataclasses.field(default="rejected", kw_only=True)
 
@@ -78,6 +82,9 @@ class FunctionScorer(_FunctionStage, DocumentFilter):
     """Stores `function` of each text in `score_field`, and drops the rows outside the bounds, if any.
 
     Without bounds the result may be any value, such as a label, and a row with no text gets null.
+
+    The reasons are `low_score`, `high_score` and `no_score`, and NaN is stored as null. The function may be given by
+    name, as in "module:function", and the stage is named after it. It also takes the arguments of `DocumentFilter`.
     """
 
     score_field: str = "score"
@@ -129,7 +136,11 @@ class FunctionScorer(_FunctionStage, DocumentFilter):
 
 @dataclasses.dataclass(eq=False)
 class FunctionModifier(_FunctionStage, TextModifier):
-    """Replaces each text with `function` of it."""
+    """Replaces each text with what `function` returns for it. A row without text passes unchanged.
+
+    The function may be given by name, as in "module:function", and the stage is named after it. `text_field`,
+    `on_non_text`, `optional_field` and `overwrite` are as for `DocumentFilter`.
+    """
 
     def _modify(self, text: str) -> str:
         changed = self._call(text)

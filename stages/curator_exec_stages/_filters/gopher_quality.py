@@ -25,9 +25,22 @@ _LETTER_IN_TOKEN = re.compile(r"[^\W\d_]\S*")
 
 @dataclasses.dataclass(kw_only=True, eq=False)
 class GopherQualityFilter(DocumentFilter):
-    """Drops texts that do not look like prose. None turns a rule off.
+    """Drops texts that do not look like prose, by the rules of Gopher (Rae et al., 2021) with datatrove's limits.
 
-    A word is a token with a letter or a digit, less the punctuation around it.
+    A word is a token with a letter or a digit, less the punctuation around it. None turns a rule off. The reason that
+    each rule gives is in brackets. It also takes the arguments of `DocumentFilter`.
+
+    Attributes:
+        min_words: The fewest words (`too_few_words`).
+        max_words: The most words (`too_many_words`).
+        min_mean_word_length: The fewest letters in the average word (`short_words`).
+        max_mean_word_length: The most letters in the average word (`long_words`).
+        max_symbol_ratio: The most `#` signs for each token (`hashes`), and the most ellipses (`ellipses`).
+        max_bullet_lines: The largest share of lines that start with a bullet (`bullet_lines`).
+        max_ellipsis_lines: The largest share of lines that end in an ellipsis (`ellipsis_lines`).
+        min_alphabetic_words: The smallest share of tokens that hold a letter (`few_alphabetic_words`).
+        min_stop_words: How many different `stop_words` a text must have (`few_stop_words`).
+        stop_words: Common words of the language, matched in the case given.
     """
 
     min_words: int | None = 50

@@ -24,13 +24,22 @@ _LIMITS = checks.optional(
 
 @dataclasses.dataclass(kw_only=True, eq=False)
 class GopherRepetitionFilter(DocumentFilter):
-    """Drops texts that repeat themselves. Each limit is a fraction, and None turns it off.
+    """Drops texts that repeat themselves, by the rules of Gopher (Rae et al., 2021).
 
-    It observes each rule's measure, but "duplicate_ngram_chars" only in the texts that may come near a limit.
+    A duplicate is every copy after the first, and blank lines separate paragraphs. N-grams are made of words and
+    punctuation marks, and case matters. None turns a rule off. A rule's reason is its name without `max_`, or one such
+    as `top_2_gram` or `duplicate_5_grams`. A text of only white space is dropped as `empty`. It also takes the
+    arguments of `DocumentFilter`.
 
     Attributes:
-        max_top_ngram_chars: For each n, the share of characters in the most frequent n-gram that recurs.
-        max_duplicate_ngram_chars: For each n, the share of characters in n-grams that repeat earlier ones.
+        max_duplicate_paragraphs: The largest share of paragraphs that are duplicates.
+        max_duplicate_paragraph_chars: The largest share of the text's characters in such paragraphs.
+        max_duplicate_lines: The largest share of lines that are duplicates.
+        max_duplicate_line_chars: The largest share of characters in such lines.
+        max_top_ngram_chars: For each n, the largest share of characters in the most frequent n-gram that recurs. By
+            default 0.2, 0.18 and 0.16, for n from 2 to 4.
+        max_duplicate_ngram_chars: For each n, the largest share of characters in n-grams that repeat earlier ones. By
+            default from 0.15 for n = 5 down to 0.1 for n = 10.
     """
 
     max_duplicate_paragraphs: float | None = 0.3

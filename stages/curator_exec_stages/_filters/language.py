@@ -38,6 +38,11 @@ _REJECTED = re.compile(rf"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufdd0-\u
 class LanguageFilter(DocumentFilter):
     """Keeps texts whose main language is one of `languages`.
 
+    It needs the `text` extra, and knows about 160 languages. CLD2 reads the first 100,000 characters, and Lingua
+    decides where CLD2 is unsure. The score is a share of the text, and not a probability as in fastText. A very short
+    text gets a best guess. The reasons are `other_language`, `low_score` and `unknown_language`. It also takes the
+    arguments of `DocumentFilter`.
+
     Attributes:
         languages: ISO 639 codes, or one such code. None keeps every row, to label them only.
         min_score: The least share of a text that must be in its main language.

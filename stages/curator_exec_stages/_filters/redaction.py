@@ -95,7 +95,12 @@ class _Redactor(TextModifier):
 
 @dataclasses.dataclass(kw_only=True, eq=False)
 class EmailRedactor(_Redactor):
-    """Replaces e-mail addresses."""
+    """Replaces the e-mail addresses in each text with `replacement`, and counts them in the metric `redactions`.
+
+    It also finds an `@` at full width or written as `%40` or `&#64;`, and it leaves file names such as `logo@2x.png`.
+    It misses "name at example dot org". JSON inside a text stays valid. `text_field`, `on_non_text`, `optional_field`
+    and `overwrite` are as for `DocumentFilter`.
+    """
 
     replacement: str = "<EMAIL>"
 
@@ -119,7 +124,13 @@ def _after(sign: str) -> re.Pattern[str]:
 
 @dataclasses.dataclass(kw_only=True, eq=False)
 class PhoneRedactor(_Redactor):
-    """Replaces phone numbers: any written with a + and a country code, and the national ones of `region`."""
+    """Replaces the phone numbers in each text with `replacement`, and counts them in the metric `redactions`.
+
+    It finds any number with a + and a country code, and the national numbers of `region`, by libphonenumber's rules. It
+    leaves dates, sums of money, IP addresses and ranges such as "pp. 845-1012". It misses "1-800-FLOWERS", and takes
+    "100 200 3000" for a phone number. It needs the `text` extra. `text_field`, `on_non_text`, `optional_field` and
+    `overwrite` are as for `DocumentFilter`.
+    """
 
     replacement: str = "<PHONE>"
     region: str = "US"

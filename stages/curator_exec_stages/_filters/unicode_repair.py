@@ -27,6 +27,10 @@ _TO_LAST_WORD = re.compile(r".*[!-~] (?=\w)")  # A space after any other charact
 class UnicodeRepair(TextModifier):
     """Undoes mojibake, removes control characters, mends surrogates and ligatures, and unifies line ends.
 
+    It uses ftfy, from the `text` extra. Full-width characters stay. A line of over 10,000 characters is repaired in
+    pieces. The metric `rows_changed` counts the repaired texts. `text_field`, `on_non_text`, `optional_field` and
+    `overwrite` are as for `DocumentFilter`.
+
     Attributes:
         normalization: The Unicode normal form of the result, or None to leave that alone.
         unescape_html: Turn `&amp;` and the like into characters, two levels deep, unless the text has a `<`.

@@ -18,14 +18,10 @@ _SPARSEST_SAMPLE = 200
 
 @dataclasses.dataclass(eq=False)
 class WordCountFilter(DocumentFilter):
-    """Keeps texts of `min_words` to `max_words` words, both included.
+    """Keeps texts of `min_words` to `max_words` words, both included. At least one bound must be given.
 
-    It observes "words". Counting every word would take several times as long as judging, so once a worker has kept
-    16 MB of text, the lengths of further kept texts are estimated from a sample. Dropped texts are always counted.
-
-    Args:
-        min_words: The fewest words that a text may have, or None for no limit.
-        max_words: The most words that a text may have, or None for no limit.
+    Every token counts, even punctuation alone. The reasons are `too_few_words` and `too_many_words`. It also takes the
+    arguments of `DocumentFilter`.
     """
 
     min_words: int | None = None

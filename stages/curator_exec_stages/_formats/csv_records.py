@@ -1,4 +1,4 @@
-"""CSV bytes to records, each with its line. After a malformed record, reading goes on at its second line."""
+"""Parses CSV into records, each with its line. After a malformed record, reading goes on at its second line."""
 
 from __future__ import annotations
 

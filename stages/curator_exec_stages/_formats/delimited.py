@@ -1,4 +1,4 @@
-"""CSV and TSV."""
+"""The reader of CSV and TSV files."""
 
 from __future__ import annotations
 
@@ -43,6 +43,8 @@ class CsvReader(DocumentReader):
 
     Each file's delimiter is found from its header or its `sep=;` line. A title above the header, empty rows and
     the header's repeats are passed over. Where a file could be read in two ways, the error names the argument to set.
+
+    Values in a column without a name get the field `column_N`. Rows of totals or of units are read as rows.
 
     Args:
         path: A file, a folder, a glob or a URL, or a list of them. A `key=value` subfolder adds a field.

@@ -46,6 +46,10 @@ _LINES = compression.with_compressed(".jsonl", ".ndjson")
 class JsonlReader(DocumentReader):
     """Reads JSON Lines, plain or compressed, into `DocumentBatch` tasks. A `.json` file may be an array.
 
+    It takes files that end in .jsonl or .ndjson, and .json files if they are compressed or there are no others. A
+    byte-order mark, CRLF, blank lines and `NaN` are accepted. A row that is nested over 128 levels deep is a bad line.
+    A large plain file is split at line ends.
+
     Args:
         path: A file, a folder, a glob or a URL, or a list of them. A `key=value` subfolder adds a field.
         batch_bytes: About how much data makes one batch.

@@ -18,6 +18,10 @@ from curator_exec_stages._formats.jsonl import JsonlReader
 class JsonlWriter(DocumentWriter):
     """Writes each batch as a JSON Lines file in a folder, and returns the file's path.
 
+    A row that no stage changed is written byte for byte, and in a changed row the other values keep their bytes. Times
+    and decimals become text, bytes become Base64, an Arrow map becomes a list of pairs, and NaN and the infinities
+    become null. `DocumentWriter` has the rules that all writers share.
+
     Args:
         path: The folder, or a URL.
         mode: For output that is already there: "update" (replace only the pipeline's own), "overwrite", "append"

@@ -1,4 +1,4 @@
-"""A web page's bytes to its text."""
+"""Extracts the main text of a web page."""
 
 from __future__ import annotations
 

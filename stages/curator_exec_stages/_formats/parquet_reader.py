@@ -41,6 +41,9 @@ class ParquetReader(DocumentReader):
 
     A Delta table, which needs the `delta` extra, gives the rows of its latest version.
 
+    A Delta table with column mapping is refused, and so are other table formats, such as Iceberg. Page checksums are
+    verified, and a column of Parquet's JSON type gives values. A large file is split at its row groups.
+
     Args:
         path: A file, a folder, a glob or a URL, or a list of them. A `key=value` subfolder adds a field.
         columns: Read only these fields, which may be paths. One that a file lacks is null in its rows.

@@ -25,6 +25,15 @@ class ParquetWriter(DocumentWriter):
     When the run ends, files that lack a field or hold it in a narrower type are rewritten, so that all have
     one schema and any tool reads the folder whole.
 
+    Integers beside floats become floats if they fit exactly, and timestamps in different zones become UTC. Timestamps
+    are stored in microseconds, which Spark reads, unless a value needs nanoseconds. An object that never has a field
+    gets the null field `_empty`.
+
+    Any other clash of types is an error that names the field, and a clash between files shows only at the end of the
+    run. So are a lone surrogate, an integer beyond 64 bits, nesting deeper than 48, and keys that are data, such as
+    URLs. `types` resolves all of these. Use it also for what Spark cannot read, such as 16-bit floats and times of day.
+    Spark cannot read Brotli either, or two fields whose names differ only in case.
+
     Args:
         path: The folder, or a URL.
         mode: For output that is already there: "update" (replace only the pipeline's own), "overwrite", "append"

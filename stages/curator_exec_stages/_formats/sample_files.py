@@ -1,4 +1,4 @@
-"""Between a row and the files of a WebDataset sample.
+"""Converts between a row and the files of a WebDataset sample.
 
 A file's extension says what it holds. Where a field holds something else, such as a list under the name "embedding",
 the comment in the file's tar header says so. Other programs ignore that comment.

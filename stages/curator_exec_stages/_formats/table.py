@@ -32,6 +32,10 @@ _KINDS = "a pandas, Polars or Arrow table, a Hugging Face dataset or a ray.data.
 class TableReader(CompositeStage):
     """Reads a table into `DocumentBatch` tasks. A checkpoint knows each batch by its contents.
 
+    Rows keep their order. A NaN in pandas becomes null, and a Hugging Face dataset's images and audio stay encoded. A
+    table in memory is copied to one worker, while a lazy one is read a batch at a time from files that the workers must
+    see. A Ray dataset is executed first, and must fit in Ray's object store and its spill space.
+
     Args:
         table: A pandas, Polars or Arrow table, a Hugging Face dataset or a `ray.data.Dataset`. In a pipeline
             file, the name of one or of a function that returns one, as "module:name". A pandas index becomes a

@@ -33,6 +33,11 @@ class WarcReader(DocumentReader):
     The text of an HTML page is its main content, without menus and footers. Responses that failed, were
     cut short, or are neither HTML nor plain text are dropped and counted.
 
+    The reasons are `http_status`, `not_text`, `truncated`, `content_encoding`, `too_large` (over 64 MiB) and `too_deep`
+    (over 2,000 nested elements). Other kinds of record are counted in the metric `other_records`. A file that is cut
+    short is an error. It needs the `text` extra, and extracts the text with Resiliparse in its child
+    `WarcReader.extract`.
+
     Args:
         path: A file, a folder, a glob or a URL, or a list of them. A `key=value` subfolder adds a field.
         batch_bytes: About how much data, before extraction, makes one batch.

@@ -1,4 +1,4 @@
-"""WebDatasetReader."""
+"""The reader of WebDataset tars."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""WebDatasetWriter."""
+"""The writer of WebDataset tars."""
 
 from __future__ import annotations
 

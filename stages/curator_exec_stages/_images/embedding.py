@@ -1,4 +1,4 @@
-"""ImageEmbeddingStage."""
+"""The stage that adds an embedding of each row's image."""
 
 from __future__ import annotations
 

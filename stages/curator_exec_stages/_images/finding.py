@@ -1,4 +1,4 @@
-"""ImageDuplicatesFinder."""
+"""The stage that lists the duplicates among images."""
 
 from __future__ import annotations
 
@@ -43,6 +43,10 @@ class ImageDuplicatesFinder(GlobalStage):
 
     An image that cannot be decoded is one of the run's `failures`, and is not listed. To stop at the first, use
     `.with_({"check_images": {"on_error": "raise"}})`.
+
+    The hash is a pHash of the upright grey image, and a grid of mean colours must agree too. By default it catches
+    resizing, JPEG compression down to quality 30 and a change of brightness, but not mirroring or a crop of 5%.
+    Animations and almost plain images match only by their bytes, and are counted as `compared_by_bytes_only`.
 
     Args:
         removal_parquets_dir: The folder, or a URL, to give to `ImageDuplicatesRemovalStage` afterwards.

@@ -1,4 +1,4 @@
-"""ChatStage."""
+"""The stage that asks an LLM about each row."""
 
 from __future__ import annotations
 

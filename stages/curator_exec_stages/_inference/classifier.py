@@ -1,4 +1,4 @@
-"""TextClassifierStage."""
+"""The stage that labels each row's text with a classifier."""
 
 from __future__ import annotations
 
@@ -30,7 +30,9 @@ class TextClassifierStage(ModelStage):
 
     The model runs where the stage's `resources` say: on CPUs, or on a GPU or a share of one.
     A pass that runs out of memory is halved, for the rest of the run, and counted as `out_of_memory`.
-    It needs the `inference` extra, or `torch` for safetensors, and also takes the arguments of `TextStage`.
+    It needs the `inference` extra, or `torch` for safetensors.
+
+    `text_field`, `on_non_text`, `optional_field` and `overwrite` are as for `DocumentFilter`.
 
     Args:
         model: A Hugging Face name, "owner/model", or a folder that every node has. Code in a model's

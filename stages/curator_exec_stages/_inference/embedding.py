@@ -1,4 +1,4 @@
-"""TextEmbeddingStage."""
+"""The stage that adds an embedding of each row's text."""
 
 from __future__ import annotations
 
@@ -36,7 +36,9 @@ class TextEmbeddingStage(ModelStage):
 
     The model runs where the stage's `resources` say: on CPUs, on a GPU or a share of one, or on Neuron cores.
     A pass that runs out of memory is halved, for the rest of the run, and counted as `out_of_memory`.
-    It needs the `inference` extra, and also takes the arguments of `TextStage`.
+    It needs the `inference` extra.
+
+    `text_field`, `on_non_text`, `optional_field` and `overwrite` are as for `DocumentFilter`.
 
     Args:
         model: A Hugging Face name, "owner/model", or a folder that every node has. The Dense, LayerNorm and

@@ -1,4 +1,4 @@
-"""MapRows."""
+"""The stage that calls a function on each row."""
 
 from __future__ import annotations
 
@@ -24,6 +24,9 @@ class MapRows(RowStage):
     """Calls a function on each row.
 
     `concurrency`, `rate_limit`, `retries`, `timeout_s` and `on_error` count per row.
+
+    Rows keep their order, and a dropped one has the reason `no_output`. A row that is skipped is listed in the run's
+    `failures` with its file and line, and a resumed run does its batch again.
 
     Attributes:
         fn: Takes a row as a dict. It returns a row, returns None to drop it, or yields any number of rows.

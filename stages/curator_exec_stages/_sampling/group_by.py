@@ -1,4 +1,4 @@
-"""GroupBy."""
+"""The stage that calls a function on each group of rows."""
 
 from __future__ import annotations
 

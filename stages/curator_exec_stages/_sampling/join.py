@@ -1,4 +1,4 @@
-"""Join."""
+"""The stage that adds the fields of another table's matching rows."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""LimitPerKey."""
+"""The stage that keeps only so many rows of each value."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Mix."""
+"""The stage that samples each source to its share."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reshard."""
+"""The stage that cuts all rows into equal batches."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ from curator_exec_stages._documents.convert import json_lines
 @attrs.define(slots=False)
 class Reshard(StretchStage):
     """Regroups all rows, in order, into equal batches, and so into equal files. Only the last is shorter.
+
+    A worker holds a whole batch, so choose a size that fits in its memory several times over.
 
     Args:
         rows: The rows in a batch.

@@ -1,4 +1,4 @@
-"""ScoreFilter."""
+"""The stage that keeps rows by a stored score."""
 
 from __future__ import annotations
 

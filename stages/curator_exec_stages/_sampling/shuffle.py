@@ -1,4 +1,4 @@
-"""Shuffle."""
+"""The stage that puts all rows in a random order."""
 
 from __future__ import annotations
 
@@ -19,10 +19,14 @@ from curator_exec_stages._documents.batch import DocumentBatch
 class Shuffle(GlobalStage):
     """Puts all rows in a uniformly random order, which depends only on `seed` and their order in the input.
 
+    The batches that come out are named `part-00000` and so on, so a writer's files sort in the shuffled order. Where
+    they are cut can depend on how the input was read, so add `Reshard` for fixed sizes.
+
     Args:
         work_dir: A folder or an object-store URL for work files. On several machines, it or the checkpoint
             must be a place that they all share.
         storage_options: For fsspec, when `work_dir` is a URL.
+        seed: Another seed gives another order.
     """
 
     seed: int = 0

@@ -1,4 +1,4 @@
-"""Split."""
+"""The stage that assigns each row to a split, such as train or validation."""
 
 from __future__ import annotations
 
@@ -29,6 +29,9 @@ _FRACTIONS = checks.Rule(
 @dataclasses.dataclass(eq=False)
 class Split(ProcessingStage[DocumentBatch, DocumentBatch]):
     """Adds the field `split`, from a stable hash of `by`: equal values stay together, and new input moves nothing.
+
+    The shares are met on average, and not exactly. Rows without a value all go to one split. The metrics
+    `rows_in_train` and so on have the counts.
 
     Args:
         fractions: The share of the distinct values that each split should get.

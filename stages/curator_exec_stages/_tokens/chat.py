@@ -1,4 +1,4 @@
-"""Conversations to token ids and a loss mask."""
+"""Turns conversations into token ids and a loss mask."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Pack."""
+"""The stage that packs the tokens of all texts into rows of one length."""
 
 from __future__ import annotations
 

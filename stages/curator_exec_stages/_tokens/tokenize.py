@@ -1,4 +1,4 @@
-"""Tokenize."""
+"""The stage that adds the token ids of a text or a conversation."""
 
 from __future__ import annotations
 
@@ -40,6 +40,9 @@ class Tokenize(TextStage):
 
     The driver reads the tokenizer and sends it to the workers, so no other node needs the file or the hub. Nothing is
     padded or truncated, and a lone surrogate is read as `?`.
+
+    Ids follow `tokenizer.json`. For some models, `AutoTokenizer` in transformers 5 replaces parts of that file, and
+    then gives other ids.
 
     Args:
         tokenizer: A `tokenizer.json`, a folder that holds one, or a model's name on the Hugging Face hub.

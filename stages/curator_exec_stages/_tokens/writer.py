@@ -34,6 +34,8 @@ class TokenWriter(DocumentWriter):
     If the batch has a loss mask, a `.mask` file has one byte, 0 or 1, for each id in the `.bin`. A row without a mask
     gets 1 throughout.
 
+    Megatron's data path is a pair's name without the extension. The files equal those of its `IndexedDatasetBuilder`.
+
     Args:
         path: The folder, or a URL.
         tokens_field: The field that holds each row's list of ids.

@@ -1,4 +1,4 @@
-"""What the steps that remove rows share: a number for every row, and the way from keys back to batches.
+"""What the stages that remove rows share: they number every row, and send verdicts back to its batch.
 
 A row's number is its group's index, above its position in the group. Numbers sort in input order, and a record
 reaches a row's group without any table of positions.

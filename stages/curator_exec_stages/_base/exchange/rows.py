@@ -1,4 +1,4 @@
-"""Whole rows on their way through an exchange. Each keeps its bytes or its types, and its file and line."""
+"""Carries whole rows through an exchange. Each keeps its bytes or its types, and its file and line."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The base of the global stages that cut all rows anew, in order. Their positions are enough, so no job moves them."""
+"""The base of the stages that cut all rows into new batches without changing their order."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The workers' part: a batch's keys on their way into an index, and the index's keys on their way to a run."""
+"""The workers' part of an index: they add a batch's keys to it, and read its keys for a run."""
 
 from __future__ import annotations
 
