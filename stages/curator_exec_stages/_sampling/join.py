@@ -132,7 +132,8 @@ class Join(StageWithReference):
                 (kind, row), (other_kind, other_row) = *here.items(), *there.items()
                 raise FieldError(
                     f"{row.locate(0)}: the field {field!r} holds {kind}, but the other table's key holds "
-                    f"{other_kind} ({other_row.locate(0)}), so no row could match. Convert one of them first"
+                    f"{other_kind} ({other_row.locate(0)}), so no row could match. "
+                    "Convert the input's field first, as with MapRows"
                 )
         added = tuple(dict.fromkeys(field for part in others for field in part.added))
         size = sum(part.weight for part in parts)

@@ -17,6 +17,7 @@ from curator_exec_stages._base.exchange.stretches import Stretch, StretchStage
 from curator_exec_stages._base.fields import FIELD, require_present
 from curator_exec_stages._documents.batch import DocumentBatch
 from curator_exec_stages._tokens import vocabularies
+from curator_exec_stages._tokens.fitting import fitted
 
 _TOKENS, _MASK = "tokens", "loss_mask"
 # The tokens in a batch, and those among which best fit chooses. The last row of such a choice may be nearly empty.
@@ -58,7 +59,7 @@ class Pack(StretchStage):
         field: The field that holds each text's list of ids, which are from 0 to below 2**31.
         method: "concat" joins the texts in order and cuts them anywhere, so all rows but the last are full.
             "best_fit" cuts only the texts that are longer than `length`. It fits the pieces of each 8 million tokens
-            together, longest first.
+            together, longest first, and then trades pieces between rows to close the gaps.
         mask_field: The field that holds the loss mask, or None to leave it out. By default it is that of the
             pipeline's `Tokenize`, if there is one.
         work_dir: A folder or an object-store URL for work files. On several machines, it or the checkpoint
@@ -140,7 +141,10 @@ class Pack(StretchStage):
             ],
             with_mask=task.with_mask,
         )
-        pieces, rows = packing.concatenated(pieces, length) if is_concat else packing.best_fit(pieces, length)
+        if is_concat:
+            pieces, rows = packing.concatenated(pieces, length)
+        else:
+            rows = fitted(pieces.sizes.tolist(), length)
         count("tokens", len(pieces.ids))
         count("unused_places", len(rows) * length - len(pieces.ids))
         step = self._rows_in_batch

@@ -1,8 +1,7 @@
-"""The two ways of packing. Each gives rows, as lists of the numbers of their pieces."""
+"""Tokens as flat arrays, cut into pieces. A packed row is a list of the numbers of its pieces."""
 
 from __future__ import annotations
 
-import bisect
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -38,13 +37,17 @@ class Pieces:
     @classmethod
     def join(cls, parts: Sequence[Pieces], *, with_mask: bool) -> Pieces:
         masks = (np.ones(len(part.ids), np.int8) if part.mask is None else part.mask for part in parts)
-        lengths = np.concatenate([np.diff(part.bounds) for part in parts])
+        lengths = np.concatenate([part.sizes for part in parts])
         ids = np.concatenate([part.ids for part in parts])
         return cls(ids, np.concatenate(list(masks)) if with_mask else None, np.append(0, lengths.cumsum()))
 
+    @property
+    def sizes(self) -> NDArray[np.int64]:
+        return np.diff(self.bounds)
+
     def no_longer_than(self, length: int) -> Pieces:
         """With each longer piece cut into full ones and a rest."""
-        long = np.flatnonzero(np.diff(self.bounds) > length)
+        long = np.flatnonzero(self.sizes > length)
         cuts = [np.arange(self.bounds[at], self.bounds[at + 1], length) for at in long]
         return attrs.evolve(self, bounds=np.unique(np.concatenate([self.bounds, *cuts])))
 
@@ -65,7 +68,7 @@ class Pieces:
         from curator_exec_stages._documents.arrays import list_array
 
         chosen, counts = np.fromiter(itertools.chain.from_iterable(rows), np.int64), list(map(len, rows))
-        starts, lengths = self.bounds[chosen], np.diff(self.bounds)[chosen]
+        starts, lengths = self.bounds[chosen], self.sizes[chosen]
         ends = lengths.cumsum()
         places = np.repeat(starts - (ends - lengths), lengths) + np.arange(ends[-1])
         sizes = np.diff(ends[np.cumsum(counts) - 1], prepend=0)
@@ -84,25 +87,3 @@ def concatenated(pieces: Pieces, length: int) -> tuple[Pieces, Sequence[Sequence
     bounds = np.union1d(pieces.bounds, row_starts)
     firsts = [*np.searchsorted(bounds, row_starts).tolist(), len(bounds) - 1]
     return attrs.evolve(pieces, bounds=bounds), list(itertools.starmap(range, itertools.pairwise(firsts)))
-
-
-def best_fit(pieces: Pieces, length: int) -> tuple[Pieces, Sequence[Sequence[int]]]:
-    """Each piece, longest first, goes into the row where it leaves the least room. Rows are then put in input order."""
-    lengths = np.diff(pieces.bounds)
-    order = np.argsort(-lengths, kind="stable")
-    rows: list[list[int]] = []
-    by_room: dict[int, list[list[int]]] = {}
-    rooms: list[int] = []  # Those that some row has, sorted.
-    for piece, size in zip(order.tolist(), lengths[order].tolist(), strict=True):
-        if (at := bisect.bisect_left(rooms, size)) == len(rooms):
-            room, row = length, list[int]()
-            rows.append(row)
-        else:
-            row = by_room[room := rooms[at]].pop()
-            if not by_room[room]:
-                del by_room[room], rooms[at]
-        row.append(piece)
-        if (room := room - size) not in by_room:
-            bisect.insort(rooms, room)
-        by_room.setdefault(room, []).append(row)
-    return pieces, sorted(map(sorted, rows))

@@ -358,6 +358,14 @@ def test_format_1_still_opens(run, format_1, tmp_path):
     assert (grown.outputs, grown.sources_skipped) == ([120], 2)
 
 
+@pytest.mark.slow
+def test_an_earlier_format_that_was_copied_to_a_store_opens_there(run, format_1, s3, tmp_path):
+    (s3 / "checkpoint.sqlite").write((tmp_path / "state/checkpoint.sqlite").read_bytes())
+    grown = run(format_1, [1, 2, 3], checkpoint_dir=s3.path)
+    assert (grown.outputs, grown.sources_skipped) == ([120], 2)
+    assert list(s3.list()) == ["records"]
+
+
 def test_an_earlier_format_stays_as_it_is_when_the_run_is_refused(run, format_1, tmp_path):
     before = (database := tmp_path / "state/checkpoint.sqlite").read_bytes()
     with pytest.raises(SpecError, match="another pipeline"):

@@ -8,6 +8,7 @@ import pytest
 from curator_exec import Pipeline, StageError
 from curator_exec_stages import DocumentBatch, JsonlReader, Pack, TokenWriter
 from curator_exec_stages._tokens import pack
+from curator_exec_stages._tokens.fitting import fitted
 
 
 def texts(rng, length, size=120):
@@ -54,7 +55,7 @@ def test_concat_equals_cutting_one_long_list(packed):
     assert list(map(pieces_in, rows)) == expected
 
 
-def test_best_fit_cuts_only_long_texts_and_needs_the_rows_of_a_plain_search(packed):
+def test_best_fit_cuts_only_long_texts_and_needs_no_more_rows_than_a_plain_search(packed):
     given, length, rows = packed("best_fit")
     pieces = [tokens[at : at + length] for tokens in given for at in range(0, len(tokens), length)]
     assert sorted(piece for row in rows for piece in pieces_in(row)) == pieces
@@ -63,7 +64,17 @@ def test_best_fit_cuts_only_long_texts_and_needs_the_rows_of_a_plain_search(pack
         if (room := min((room for room in rooms if room >= size), default=None)) is not None:
             rooms.remove(room)
         rooms.append((length if room is None else room) - size)
-    assert len(rows) == (len(rooms) if pack.BATCH_TOKENS > 40 else pytest.approx(len(rooms), rel=0.05))
+    assert len(rows) <= len(rooms) * (1 if pack.BATCH_TOKENS > 40 else 1.05)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_trading_saves_rows_where_no_text_is_short(seed):
+    rng = random.Random(seed)
+    sizes = [min(100 + int(rng.lognormvariate(6, 0.7)), 2048) for _ in range(5000)]
+    rows = fitted(sizes, 2048)
+    assert sorted(itertools.chain(*rows)) == list(range(len(sizes)))
+    assert max(sum(sizes[piece] for piece in row) for row in rows) == 2048
+    assert len(rows) <= 1.004 * sum(sizes) / 2048  # Best fit alone needs 1.006 times.
 
 
 def test_token_writer_takes_the_result(tmp_path):

@@ -81,9 +81,12 @@ def test_a_pipeline_file_and_other_batches_give_the_same(recipe, tmp_path, monke
 
 
 @pytest.mark.slow
-def test_work_files_in_an_object_store_give_the_same(recipe, s3):
-    assert outcome(recipe(4000, work_dir=s3.path)) == outcome(recipe())
+def test_work_files_and_a_checkpoint_in_an_object_store_give_the_same(recipe, s3):
+    expected = outcome(recipe())
+    assert outcome(recipe(4000, work_dir=s3.path)) == expected
     assert not list(s3.walk())
+    assert outcome(recipe(), checkpoint_dir=s3.path) == expected
+    assert outcome(recipe(), checkpoint_dir=s3.path) == expected
 
 
 @pytest.mark.slow
