@@ -54,15 +54,11 @@ def turns_as_values(turns: tuple[SpeakerTurn, ...] | None) -> list[dict[str, Any
     return None if turns is None else [turn._asdict() for turn in turns]
 
 
-def _own_fields(kind: type, fields: list[Any]) -> list[Any]:
-    return [field for field in fields if not field.inherited]
+def _public(kind: type, fields: list[Any]) -> list[Any]:
+    return [field for field in fields if not field.name.startswith("_")]
 
 
-def _of_row(name: str) -> Any:
-    return property(operator.attrgetter(f"_row.{name}"))
-
-
-@attrs.frozen(kw_only=True, field_transformer=_own_fields)
+@attrs.frozen(kw_only=True, field_transformer=_public)
 class Recording(DocumentBatch):
     """An audio file and what is known about it. Change one with `attrs.evolve`.
 
@@ -91,14 +87,10 @@ class Recording(DocumentBatch):
     scored_spans: tuple[Span, ...] | None = attrs.field(default=None, repr=False)
     turns: tuple[SpeakerTurn, ...] | None = attrs.field(default=None, repr=False)
 
-    # The row is made only when a stage asks for it, and is never stored.
-    if TYPE_CHECKING:
-        _store: Any = attrs.field(init=False)
-        _origins: Any = attrs.field(init=False)
-        _places: Any = attrs.field(init=False)
-    else:
-        _store, _origins, _places = _of_row("_store"), _of_row("_origins"), _of_row("_places")
-        _parsed, _loops = _of_row("_parsed"), _of_row("_loops")
+    # These are no fields here, so they are never stored. They come from `_row`, when a stage first asks for them.
+    _store: Any = attrs.field(init=False)
+    _origins: Any = attrs.field(init=False)
+    _places: Any = attrs.field(init=False)
     __reduce__ = object.__reduce__  # type: ignore[assignment]
 
     @functools.cached_property
@@ -140,6 +132,10 @@ class Recording(DocumentBatch):
         if self.turns is None:
             raise ValueError(f"{self.path} has no speaker turns yet: put a diarizer before this stage")
         return self.turns
+
+
+for _name in ("_store", "_origins", "_places", "_parsed", "_loops"):
+    setattr(Recording, _name, property(operator.attrgetter(f"_row.{_name}")))
 
 
 def _as_wav(samples: NDArray[np.float32]) -> bytes:

@@ -20,6 +20,7 @@ from curator_exec import (
     count,
     storage,
 )
+from curator_exec.toolkit import report_failure
 from curator_exec_stages._base.input_file import InputFile, open_input
 from curator_exec_stages._base.listing import Listing, Paths, absolute_paths
 from curator_exec_stages._base.spread import sample_across
@@ -178,6 +179,9 @@ class _ReadForPreview(ReaderPart):
         super().__init__(reader, name)
         self._read = read
 
+    def before_run(self, run: RunInfo) -> None:
+        self._read.before_run(run)
+
     def process(self, task: Listing) -> Iterator[Any]:
         wanted = self._reader._preview_rows
         for batch in self._sample(task.files, wanted):
@@ -192,5 +196,10 @@ class _ReadForPreview(ReaderPart):
 
     def _read_all(self, pieces: Iterable[Any]) -> Generator[Any, None, None]:
         for piece in pieces:
-            made = self._read.process(piece)
-            yield from made if isinstance(made, Generator) else [made]
+            try:
+                made = self._read.process(piece)
+                yield from made if isinstance(made, Generator) else [made]
+            except (OSError, ValueError) as error:
+                if self._read.on_error != "skip":
+                    raise
+                report_failure(f"{type(error).__name__}: {error}", files=piece.source_files)

@@ -171,9 +171,8 @@ class TextReader(_WholeFileReader):
     def _value(self, content: bytes, path: str) -> str:
         start = content[:_START_BYTES]
         refuse_binary(start, path)
-        encoding = encoding_of(
-            start[:MARK_BYTES], self.encoding
-        )  # Without a mark, any bytes can pass for UTF-16.
+        # Without a mark, any bytes can pass for UTF-16.
+        encoding = encoding_of(start[:MARK_BYTES], self.encoding)
         try:
             text = io.TextIOWrapper(io.BytesIO(content), encoding).read()
         except UnicodeDecodeError as error:

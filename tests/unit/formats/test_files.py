@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
-from curator_exec import SpecError, StageError
+from curator_exec import Pipeline, SpecError, StageError
 from curator_exec_stages import FileReader, ParquetWriter, PdfReader, TextReader, WordCountFilter
 
 TEXT = "Très bien\nLate again\n"
@@ -106,6 +106,14 @@ def test_a_broken_file_costs_that_file_alone(run, put, name, content, cause, fil
     assert cause in failure.error
     with pytest.raises(StageError, match=cause):
         run(reader.with_({"TextReader": {"on_error": "raise"}}))
+
+
+def test_a_preview_goes_on_past_a_broken_file(put):
+    put("in/a.txt", b"caf\xe9")
+    put("in/b.txt", "whole")
+    result = Pipeline("p", [TextReader("in")]).preview()
+    assert result.stages["TextReader"].rows_out == 1
+    assert ["a.txt, line 1" in failure.error for failure in result.failures] == [True]
 
 
 def test_a_refused_file_is_read_when_the_run_is_resumed_with_a_higher_limit(run, put):
