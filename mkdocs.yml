@@ -21,7 +21,6 @@ theme:
   palette:
     - {media: "(prefers-color-scheme: light)", scheme: default}
     - {media: "(prefers-color-scheme: dark)", scheme: slate}
-extra_css: [site.css]
 
 markdown_extensions:
   - pymdownx.highlight

@@ -126,7 +126,9 @@ def _public_names() -> dict[str, dict[str, tuple[str, Any]]]:
 def _section(name: str, public: str, value: Any) -> str:
     is_defined = inspect.isclass(value) or inspect.isfunction(value)
     call = f"\n\n{_signature(name, value)}" if is_defined and not _is_plain_error(value) else ""
-    return f"## {name}\n\n```python\nfrom {public} import {name}{call}\n```\n\n::: {public}.{name}\n"
+    # These inherit their hooks from a private class.
+    options = "    options: {inherited_members: true}\n" * (name in ("ProcessingStage", "Barrier"))
+    return f"## {name}\n\n```python\nfrom {public} import {name}{call}\n```\n\n::: {public}.{name}\n{options}"
 
 
 def _is_plain_error(value: Any) -> bool:
