@@ -9,7 +9,15 @@ from curator_exec._model.shard import Shard
 from curator_exec._util import checks
 from curator_exec._util.functions import is_async
 from curator_exec._util.identity import describe, digest
-from curator_exec._util.machine import DEVICE_VARIABLES, gpu_ids, gpu_memory_gb, thread_variables, usable_cpus
+from curator_exec._util.machine import (
+    DEVICE_VARIABLES,
+    gpu_ids,
+    gpu_memory_gb,
+    listed_devices,
+    thread_variables,
+    usable_cpus,
+    usable_memory_gb,
+)
 from curator_exec._util.processes import die_with_parent, exit_cause, reuse_freed_memory
 from curator_exec._util.row_calls import FatalError, RetryLaterError, RowCalls
 from curator_exec._util.scratch import scratch_folder
@@ -35,6 +43,7 @@ __all__ = [
     "gpu_memory_gb",
     "hidden",
     "is_async",
+    "listed_devices",
     "masked",
     "position_in_source",
     "report_failure",
@@ -44,4 +53,5 @@ __all__ = [
     "thread_variables",
     "untracked",
     "usable_cpus",
+    "usable_memory_gb",
 ]

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 
 import attrs
 
@@ -19,7 +18,7 @@ from curator_exec._planning.engine import Notice, PhasePlan
 from curator_exec._planning.fit import check_fit, fit_notes
 from curator_exec._planning.registry import refuse_unsupported
 from curator_exec._spec.spec import PhaseSpec, PipelineSpec
-from curator_exec._worker.shipping import LocalCode
+from curator_exec._worker.node_check import SharedPath
 from curator_exec._worker.step_runner import StepRunner
 
 
@@ -60,10 +59,9 @@ class Connection:
                 if note.kind == "approximate":
                     notice(Notice(f"stage {step.name!r}, {note.setting}: {note.text}"))
 
-    def prepare(self, run_id: str) -> None:
+    def prepare(self, run_id: str, shared: Sequence[SharedPath]) -> None:
         """Pack the stages for the workers, as they are after `before_run`."""
-        code = LocalCode(os.getcwd(), {}) if self._backend.single_process else LocalCode.gather()
-        self._assignments = hooks.assignments(self._spec, run_id, self._options, code)
+        self._assignments = hooks.assignments(self._spec, run_id, self._options, shared, self._backend)
 
     def run_phase(
         self, phase: PhaseSpec, reader: InputReader, sources: SourceTracker, *, resumed: bool

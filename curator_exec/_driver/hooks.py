@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import operator
+import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -17,6 +18,7 @@ from curator_exec._driver.options import RunOptions
 from curator_exec._driver.stats import StatsCollector
 from curator_exec._model import routes
 from curator_exec._model.errors import CuratorError, SpecError
+from curator_exec._planning.backend import Backend
 from curator_exec._planning.paths import naming_outputs
 from curator_exec._spec.spec import BarrierSpec, PipelineSpec, StageSpec
 from curator_exec._worker.attempts import add_reports
@@ -24,6 +26,7 @@ from curator_exec._worker.codec import dumps
 from curator_exec._worker.dropped import DropTracer, write_drops
 from curator_exec._worker.faults import error_info, rows_in
 from curator_exec._worker.messages import Assignment, StageCounters
+from curator_exec._worker.node_check import NodeCheck, SharedPath
 from curator_exec._worker.shipping import LocalCode
 
 
@@ -127,8 +130,12 @@ def pack(spec: PipelineSpec) -> dict[str, bytes]:
     return packed
 
 
-def assignments(spec: PipelineSpec, run_id: str, options: RunOptions, code: LocalCode) -> list[Assignment]:
+def assignments(
+    spec: PipelineSpec, run_id: str, options: RunOptions, shared: Sequence[SharedPath], backend: Backend
+) -> list[Assignment]:
     """What the workers of each step are given."""
+    code = LocalCode(os.getcwd()) if backend.single_process else LocalCode.gather()
+    is_here = backend.single_process or backend.single_machine
     packed, key = pack(spec), dumps(options.key) if options.key else None
     return [
         Assignment(
@@ -137,6 +144,7 @@ def assignments(spec: PipelineSpec, run_id: str, options: RunOptions, code: Loca
             settings=tuple(stage.settings for stage in step.stages),
             stages=tuple(packed[stage.name] for stage in step.stages),
             code=code,
+            node_check=None if is_here else NodeCheck.of(step, spec, shared),
             key=key,
             keep_failed=options.keep_failed,
             counts_by_source=options.checkpoint_dir is not None,

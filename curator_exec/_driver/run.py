@@ -155,7 +155,7 @@ class Run:
             hooks.before_run(spec, run, self._index)
         if self._checkpoint:
             self._checkpoint.save(now=True)  # What the stages have revoked.
-        connection.prepare(run.run_id)
+        connection.prepare(run.run_id, paths.shared)
 
         # A stream that is still open when the program ends must stop before the engine's own clean-up.
         atexit.register(stack.close)

@@ -68,11 +68,13 @@ class Cluster:
     Attributes:
         can_grow: Whether an autoscaler may add nodes.
         spare: The nodes that it may add, if they were declared. Empty means that their shapes are unknown.
+        has_silent_nodes: Some nodes are left out because they have stopped answering, but may yet come back.
     """
 
     nodes: Sequence[Node]
     can_grow: bool = False
     spare: Sequence[Node] = ()
+    has_silent_nodes: bool = False
 
     @property
     def at_most(self) -> list[Node]:

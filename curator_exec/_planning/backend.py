@@ -21,6 +21,9 @@ class Backend(abc.ABC):
     single_process: ClassVar[bool] = False
     """True if the workers are objects in the caller's process. They reserve nothing, and print at once."""
 
+    single_machine: ClassVar[bool] = False
+    """True if the workers are processes on the caller's machine, so that no node has to be checked."""
+
     def missing(self) -> str | None:
         """What must be installed before this backend can run, if anything. `translate` works without it."""
         return None

@@ -19,6 +19,7 @@ from curator_exec._model.errors import SpecError
 from curator_exec._model.paths import PathUse
 from curator_exec._model.shard import Shard
 from curator_exec._spec.spec import PipelineSpec
+from curator_exec._worker.node_check import SharedPath
 
 _RECOGNIZED_BY_BYTES = 64 << 10
 _RAY_WORKING_DIRS = "/runtime_resources/working_dir_files/"
@@ -34,10 +35,15 @@ class _Use(NamedTuple):
 
 @attrs.frozen
 class OwnedPaths:
-    """The paths of a run that has passed the checks, and its leases on them."""
+    """The paths of a run that has passed the checks, and its leases on them.
+
+    Attributes:
+        shared: What the nodes must see of them.
+    """
 
     _uses: Sequence[PathUse]
     _leases: Sequence[storage.Lease]
+    shared: Sequence[SharedPath]
 
     def check(self) -> None:
         """Raise if a lease is lost. It is cheap enough to call before each poll."""
@@ -62,11 +68,11 @@ class OwnedPaths:
         }
 
     def _of_readers(self) -> Iterator[PathUse]:
-        return (
-            use
-            for use in self._uses
-            if (use.kind, use.argument) == ("input", "path") and use.files is not None
-        )
+        return filter(_is_of_reader, self._uses)
+
+
+def _is_of_reader(use: PathUse) -> bool:
+    return (use.kind, use.argument) == ("input", "path") and use.files is not None
 
 
 @contextlib.contextmanager
@@ -92,13 +98,28 @@ def own_paths(spec: PipelineSpec, *others: PathUse, shard: Shard | None = None) 
         uses = _checked(spec, others)
     with contextlib.ExitStack() as stack:
         outputs = [declared for declared in uses if declared.use.kind in ("folder", "file")]
-        leases = [lease for output in outputs if (lease := stack.enter_context(_leased(output, shard)))]
+        held = [
+            (output, lease) for output in outputs if (lease := stack.enter_context(_leased(output, shard)))
+        ]
         for declared in uses:
             if declared.use.guard:
                 stack.enter_context(declared.use.guard())
-        yield OwnedPaths([declared.use for declared in uses], leases)
+        leases = [lease for _, lease in held]
+        yield OwnedPaths([declared.use for declared in uses], leases, list(_shared(uses, held)))
         for lease in leases:  # The guards publish next.
             lease.confirm()
+
+
+def _shared(uses: Sequence[_Use], held: Sequence[tuple[_Use, storage.Lease]]) -> Iterator[SharedPath]:
+    """Each reader's first and last file, and each output folder. The driver writes single files itself."""
+    for source in (declared for declared in uses if _is_of_reader(declared.use)):
+        files = list(source.use.files or ())
+        for file in dict.fromkeys(files[:1] + files[-1:]):
+            yield SharedPath(label=source.label, stage=source.stage, file=source.location.at(os.fspath(file)))
+    for output, lease in held:
+        if output.use.kind == "folder":
+            place, token = lease.proof
+            yield SharedPath(label=output.label, stage=output.stage, file=place, token=token)
 
 
 def _checked(spec: PipelineSpec, others: Iterable[PathUse]) -> list[_Use]:

@@ -45,7 +45,8 @@ class CapacityWatchdog:
         if any(step in hopeless for step in blocked) and problems:
             verdict = "The autoscaler cannot add that: no node type has it, or max_workers is too low."
             raise CapacityError("\n".join([*problems, f"{verdict} {has}"]))
-        if problems and not cluster.can_grow and waited > min(self._timeout_s, _REPLACEMENT_S):
+        may_gain_nodes = cluster.can_grow or cluster.has_silent_nodes
+        if problems and not may_gain_nodes and waited > min(self._timeout_s, _REPLACEMENT_S):
             raise CapacityError("\n".join([*problems, has]))
         what = f"resources that other jobs hold ({_held(others)})"
         if problems or (cluster.can_grow and not any(others.values())):

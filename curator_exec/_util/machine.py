@@ -73,6 +73,16 @@ def _cgroup_limits(root: Path, controller: str, v1_files: Sequence[str], v2_file
                     yield numbers
 
 
+def listed_devices(resource_name: str) -> list[str]:
+    """The ids in the variable that names this process's devices of one kind. It may hold ranges, as in "0,4-7"."""
+    ids: list[str] = []
+    for entry in filter(None, os.environ.get(DEVICE_VARIABLES[resource_name], "").split(",")):
+        first, _, last = entry.strip().partition("-")
+        is_range = first.isdigit() and last.isdigit()
+        ids += map(str, range(int(first), int(last) + 1)) if is_range else [entry.strip()]
+    return ids
+
+
 def gpu_ids() -> list[str]:
     """The NVIDIA devices that this process may use, as CUDA_VISIBLE_DEVICES names them. A MIG slice is one."""
     import re

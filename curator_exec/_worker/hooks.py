@@ -38,6 +38,9 @@ class Hooks:
         """Load each stage, prepare the node for it if no worker has, and set it up."""
         context, seconds = self._context, dict[str, float]()
         worker = WorkerInfo(node_id=context.node_id, worker_id=context.worker_id, devices=context.devices)
+        if (check := self._assignment.node_check) and (problem := check.problem(context.folder)):
+            fault = ErrorInfo(stage=self._assignment.settings[0].name, task_id=None, error=problem)
+            return context.event("failed", fault=fault, fatal=True, setup_s=seconds)
         for k, settings in enumerate(self._assignment.settings):
             if is_stopped():
                 break

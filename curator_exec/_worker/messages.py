@@ -11,6 +11,7 @@ from curator_exec._authoring.context import FailedPart, TaskId
 from curator_exec._model.distribution import Distribution, add_distribution
 from curator_exec._model.settings import Settings
 from curator_exec._model.shard import Shard
+from curator_exec._worker.node_check import NodeCheck
 from curator_exec._worker.shipping import LocalCode
 
 _FIGURES = ("tasks_in", "tasks_out", "rows_in", "rows_out", "dropped", "retries", "busy_s")
@@ -26,6 +27,7 @@ class Assignment:
     """All that a worker needs to serve one step. The stages stay pickled until its environment is ready.
 
     Attributes:
+        node_check: None if the workers are all on the driver's machine.
         discards: The driver wants only the ids of the step's outputs.
         finished: For a source stage in a run with a checkpoint: the keys of the sources to skip.
         counts_by_source: The run has a checkpoint, which keeps each source's counts.
@@ -42,6 +44,7 @@ class Assignment:
     keep_failed: bool
     counts_by_source: bool = False
     dropped_writer: bytes | None = None
+    node_check: NodeCheck | None = None
     discards: bool = False
     finished: Set[str] | None = None
     shard: Shard | None = None

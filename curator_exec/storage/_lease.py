@@ -88,6 +88,11 @@ class Lease:
         self._takes_turns = takes_turns
         self._until, self._is_lost, self._renewing = 0.0, False, threading.Lock()
 
+    @property
+    def proof(self) -> tuple[Location, str]:
+        """The lease's file, and a text in it that no other lease has."""
+        return self._file, self._token
+
     def check(self) -> None:
         """Raise `BackendError` if the lease is lost. It asks the store only if a renewal is overdue."""
         if self._is_lost or self._until - time.time() < _LASTS_S / 2:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import os
 import queue
 import threading
@@ -14,6 +15,7 @@ from ray.exceptions import RayError
 
 from curator_exec.backend import Payload, Result, StepRunner, WorkerContext, WorkerEvent
 from curator_exec_backends._ray.internals import session_folder
+from curator_exec_backends._ray.liveness import LOOK_S, silent_nodes
 
 ABRUPT_END = "its process ended abruptly (an exit, a crash, or a kill such as for lack of memory)"
 
@@ -60,8 +62,12 @@ class StoredPayload(Payload):
         self._reference, self.node_id = reference, node_id
 
     def load(self) -> Payload:
+        fetch = self._reference.future()  # A `get` that times out would cancel a long transfer.
+        while self.node_id and not concurrent.futures.wait([fetch], LOOK_S).done:
+            if silent_nodes([self.node_id]):
+                raise LookupError
         try:
-            payload: Payload = ray.get(self._reference)
+            payload: Payload = fetch.result()
         except RayError as error:
             raise LookupError from error
         return payload

@@ -29,6 +29,7 @@ from curator_exec.backend import (
 )
 from curator_exec_backends._ray.actor import ABRUPT_END, CuratorWorker, StoredPayload, post_mortem
 from curator_exec_backends._ray.autoscaler import Autoscaler
+from curator_exec_backends._ray.liveness import LOOK_S, silent_nodes
 from curator_exec_backends._ray.metrics import Exporter
 from curator_exec_backends._ray.nodes import NodeReader, run_on
 from curator_exec_backends._ray.translate import NODE_LABEL, ActorPoolPlan
@@ -61,6 +62,8 @@ class ActorPoolEngine(ScheduledEngine):
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._messages: list[Result | WorkerEvent] = []
         self._workers: dict[str, _Worker] = {}
+        self._dead: dict[str, WorkerSlot] = {}  # Those whose death is being looked into.
+        self._next_look = 0.0
         self._runners: list[Any] = []
         self._used: set[str] = set()
         self._in_use_before = self._in_use()
@@ -68,7 +71,8 @@ class ActorPoolEngine(ScheduledEngine):
 
     def cluster(self) -> Cluster:
         try:
-            return self._autoscaler.describe(self._reader.nodes())
+            cluster = self._autoscaler.describe(self._reader.nodes())
+            return attrs.evolve(cluster, has_silent_nodes=self._reader.has_silent_nodes)
         except RayError as error:
             raise BackendError(f"the Ray cluster does not answer: {error}") from error
 
@@ -102,6 +106,9 @@ class ActorPoolEngine(ScheduledEngine):
             self._messages.append(slot.context().event("ended"))
 
     def poll(self, timeout_s: float) -> Sequence[Result | WorkerEvent]:
+        if time.monotonic() >= self._next_look:
+            self._give_up_silent_nodes()
+            self._next_look = time.monotonic() + LOOK_S
         with contextlib.suppress(queue.Empty):
             self._inbox.get(timeout=0 if self._messages else timeout_s)()
             for _ in range(self._inbox.qsize()):
@@ -133,6 +140,15 @@ class ActorPoolEngine(ScheduledEngine):
                 break
             time.sleep(0.02)
         self._used.clear()
+
+    def _give_up_silent_nodes(self) -> None:
+        """Their workers have died, and no task is to blame."""
+        slots = [*self._dead.values(), *(worker.slot for worker in self._workers.values())]
+        silent = silent_nodes({slot.node.id for slot in slots})
+        for slot in (slot for slot in slots if slot.node.id in silent):
+            if not self._dead.pop(slot.id, None):
+                self._remove(self._workers[slot.id])
+            self._messages.append(slot.context().event("died"))
 
     def _in_use(self) -> Counter[tuple[str, str]]:
         nodes = self._reader.nodes()
@@ -172,7 +188,7 @@ class ActorPoolEngine(ScheduledEngine):
             raise BackendError(f"stage {slot.step.name!r}: {error}")
 
     def _on_death(self, worker: _Worker, error: RayError) -> None:
-        slot = worker.slot
+        slot = self._dead[worker.slot.id] = worker.slot
         self._remove(worker)
         if isinstance(error, OutOfMemoryError):
             cause = "Ray killed it because the node was out of memory"
@@ -181,9 +197,12 @@ class ActorPoolEngine(ScheduledEngine):
             cause = ABRUPT_END if is_abrupt else str(error).strip()[-1000:]
 
         def examined(done: Future[Any]) -> None:
+            if not self._dead.pop(slot.id, None):
+                return
             if isinstance(done.exception(), RayTaskError):
                 raise BackendError(
-                    f"stage {slot.step.name!r} cannot run on the node {slot.node.id[:12]}: {cause}"
+                    f"stage {slot.step.name!r} cannot run on the node {slot.node.id[:12]}. Check that it has "
+                    f"the same release of curator-exec as the driver. Ray says: {cause}"
                 )
             # After any other failure its node went with it, and no task is to blame.
             self._messages.append(slot.context().event("died") if done.exception() else done.result())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import shutil
 import signal
 import socket
 import threading
@@ -14,10 +15,12 @@ from typing import Any
 import ray
 
 from curator_exec import BackendError, SpecError, UnsupportedError
+from curator_exec.toolkit import listed_devices, usable_memory_gb
 from curator_exec_backends._ray import internals
 from curator_exec_backends._ray.environment import borrowed_environment, borrowed_signal
 
 _REACH_S = 5
+_STORE_SHARE, _SMALLEST_STORE = 0.3, 80 * 2**20  # As in Ray.
 
 
 class _Shared:
@@ -53,18 +56,22 @@ def connect(address: str | None, embedded: Mapping[str, Any], *, verbose: bool) 
 
 
 def _init(address: str, embedded: Mapping[str, Any], verbose: bool, exits: contextlib.ExitStack) -> None:
-    options = {"log_to_driver": verbose, "configure_logging": False}
+    options: dict[str, Any] = {"log_to_driver": verbose, "configure_logging": False}
     if address == "local":
         exits.callback(internals.forget_token)
-        start, options = internals.private_start(), {**options, **embedded, "include_dashboard": False}
+        start = internals.private_start()
+        options |= {**embedded, **_memory(embedded["object_store_memory"]), "include_dashboard": False}
     else:
         _check_reachable(address)
+        _check_on_a_node(address)
         start = borrowed_environment()
     exits.callback(_shutdown)
     try:
         with start, borrowed_signal(signal.SIGTERM), contextlib.ExitStack() as changes:
             # Without this, older releases warn. The workers hide devices themselves.
             os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")
+            if address == "local" and (cores := listed_devices("neuron_cores")):  # Ray cannot read "4-7".
+                changes.enter_context(borrowed_environment(NEURON_RT_VISIBLE_CORES=",".join(cores)))
             changes.enter_context(internals.without_upload())
             if not verbose:
                 changes.enter_context(internals.without_log_monitor())
@@ -73,6 +80,15 @@ def _init(address: str, embedded: Mapping[str, Any], verbose: bool, exits: conte
     except Exception as error:
         what = "start an embedded Ray" if address == "local" else f"connect to Ray at {address}"
         raise BackendError(f"could not {what}: {error}") from error
+
+
+def _memory(object_store: int | None) -> dict[str, int]:
+    """Ray sees only the limit of the outermost cgroup, and a batch system sets a job's on one further in."""
+    usable = int(usable_memory_gb() * 2**30)
+    if usable >= os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
+        return {}
+    share = min(_STORE_SHARE * usable, 0.9 * shutil.disk_usage("/dev/shm").free)
+    return internals.memory_options(usable, object_store or max(int(share), _SMALLEST_STORE))
 
 
 def _shutdown() -> None:
@@ -109,6 +125,16 @@ def _check_reachable(address: str) -> None:
         socket.create_connection((host.strip("[]"), int(port)), _REACH_S).close()
     except OSError as error:
         raise BackendError(f"no Ray cluster answers at {address}: {error}") from None
+
+
+def _check_on_a_node(address: str) -> None:
+    """Ray itself would look for one for minutes."""
+    if not internals.is_on_a_node():
+        head = "HEAD:6379" if address == "auto" else address
+        raise BackendError(
+            f"address={address!r}, but this machine is no node of a Ray cluster, and the driver must run on one. "
+            f"Submit the job with `ray job submit`, or join first with `ray start --address={head} --num-cpus=0`"
+        )
 
 
 def _check_same(address: str | None) -> None:

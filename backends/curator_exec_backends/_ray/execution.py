@@ -15,6 +15,7 @@ from ray.exceptions import RayActorError, RayError
 
 from curator_exec.backend import Bundle, Node, StepSpec
 from curator_exec_backends._ray.engine_plan import EnginePlan
+from curator_exec_backends._ray.liveness import off_silent_nodes
 from curator_exec_backends._ray.step_worker import StepWorker, WorkerSpec
 
 _MOST_SOURCE_STARTS = 12  # More than the driver allows for a task's deaths and for failed set-ups together.
@@ -115,7 +116,7 @@ class SourceExecution(Execution):
             ray.kill(self._actor)
 
     def _new_actor(self) -> Any:
-        options = self._launch.plans[0].options.as_arguments()
+        options = off_silent_nodes(self._launch.plans[0].options).as_arguments()
         return ray.remote(**options)(CuratorSource).remote(self._launch.workers[0])
 
     def _call(self, bundle: Bundle | ray.ObjectRef[Bundle]) -> None:

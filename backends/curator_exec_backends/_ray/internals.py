@@ -61,6 +61,16 @@ def forget_token() -> None:
         private("ray._raylet:AuthenticationTokenLoader", "instance")().reset_cache()
 
 
+def is_on_a_node() -> bool:
+    """Whether a Ray node runs on this machine. A driver needs one beside it."""
+    return bool(private("ray._private.services", "find_gcs_addresses")())
+
+
+def memory_options(total: int, object_store: int) -> dict[str, int]:
+    """The arguments of `ray.init` for a node that may use `total` bytes, with `object_store` among them."""
+    return {"object_store_memory": object_store, "_memory": max(0, total - object_store)}
+
+
 def on_loopback() -> contextlib.AbstractContextManager[None]:
     """Inside this block, Ray takes this machine's address to be loopback, and looks up no route."""
     return _replaced(_CONSTANTS, "ENABLE_RAY_CLUSTER", False)

@@ -13,25 +13,34 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from curator_exec.backend import Node, PipelineSpec
 from curator_exec.toolkit import gpu_memory_gb
 from curator_exec_backends._ray.internals import free_resources
+from curator_exec_backends._ray.liveness import silent_nodes
 
 _PROBE_S = 60
 _GROUP_WAIT_S = 5
 
 
 class NodeReader:
-    """Takes snapshots of the nodes for one pipeline."""
+    """Takes snapshots of the nodes for one pipeline.
+
+    Attributes:
+        has_silent_nodes: As in `Cluster`, for the last snapshot.
+    """
 
     def __init__(self, spec: PipelineSpec) -> None:
         placements = [step.settings.placement for step in spec.steps]
         self.groups = {placement.group_id: placement.group for placement in placements if placement.group_id}
         self._needs_gpu_memory = any(step.settings.resources.gpu_memory_gb for step in spec.steps)
         self._gpu_memory: dict[str, float | None] = {}
+        self.has_silent_nodes = False
         for group in self.groups.values():
             group.wait(_GROUP_WAIT_S)
 
     def nodes(self) -> list[Node]:
         """The live nodes, then the bundles."""
         entries = {entry["NodeID"]: entry for entry in ray.nodes() if entry["Alive"]}
+        silent = silent_nodes(entries)
+        self.has_silent_nodes = bool(silent)
+        entries = {node_id: entry for node_id, entry in entries.items() if node_id not in silent}
         free = free_resources()
         if self._needs_gpu_memory:
             self._learn_gpu_memory(entries)

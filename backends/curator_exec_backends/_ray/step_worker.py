@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import threading
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from curator_exec.backend import Bundle, Result, StepRunner, WorkerContext, Work
 from curator_exec_backends._ray.actor import death_of, enter_worker
 from curator_exec_backends._ray.host import Hosted
 from curator_exec_backends._ray.hub import Registration
+from curator_exec_backends._ray.liveness import LOOK_S, silent_nodes
 from curator_exec_backends._ray.nodes import run_on
 
 
@@ -104,8 +106,12 @@ class StepWorker:
 
 async def examine(context: WorkerContext) -> WorkerEvent | None:
     """For the hub: a worker's "died" event, unless it is alive."""
+    look = asyncio.wrap_future(run_on(context.node_id, death_of, context).future())
+    while not (await asyncio.wait([look], timeout=LOOK_S))[0]:
+        if silent_nodes([context.node_id]):
+            return context.event("died")
     try:
-        death: WorkerEvent | None = await run_on(context.node_id, death_of, context)
+        death: WorkerEvent | None = look.result()
     except RayError:  # Its node went with it, and no task is to blame.
         return context.event("died")
     return death

@@ -38,6 +38,7 @@ class MultiprocessBackend(Backend):
     """
 
     name = "multiprocess"
+    single_machine = True
 
     num_cpus: int | None = None
     num_gpus: int | None = None

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import math
-import os
-import re
-from collections.abc import Iterator
 
 from curator_exec import Resources
 from curator_exec.backend import Node
-from curator_exec.toolkit import DEVICE_VARIABLES, gpu_ids
+from curator_exec.toolkit import DEVICE_VARIABLES, gpu_ids, listed_devices
 
 
 class Devices:
@@ -47,13 +44,6 @@ class Devices:
     def _all(self, name: str) -> dict[str, float]:
         """The devices that the caller may see. Any more that were declared are numbered."""
         count = math.ceil(self._node.gpus if name == "GPU" else self._node.custom[name])
-        visible = gpu_ids() if name == "GPU" else _listed(os.environ.get(DEVICE_VARIABLES[name], ""))
+        visible = gpu_ids() if name == "GPU" else listed_devices(name)
         ids = dict.fromkeys([*visible, *map(str, range(count))])
         return dict.fromkeys(list(ids)[:count], 1.0)
-
-
-def _listed(variable: str) -> Iterator[str]:
-    """The ids in a value such as "0,4-7"."""
-    for entry in filter(None, variable.split(",")):
-        span = re.fullmatch(r"(\d+)-(\d+)", entry.strip())
-        yield from map(str, range(int(span[1]), int(span[2]) + 1)) if span else [entry.strip()]

@@ -17,6 +17,7 @@ from curator_exec.backend import Bundle
 from curator_exec_backends._ray.execution import Execution, Failed, Launch
 from curator_exec_backends._ray.host import Hosted
 from curator_exec_backends._ray.internals import RAY_VERSION, tune_dataset
+from curator_exec_backends._ray.liveness import off_silent_nodes
 from curator_exec_backends._ray.step_worker import WorkerSpec
 from curator_exec_backends._ray.translate import NODE_LABEL, ActorOptions
 from curator_exec_backends.ray_data.blocks import MapStep, feed, from_block, map_once
@@ -49,7 +50,7 @@ class DatasetExecution(Execution):
                 else _actor_pool(name, worker, compute),
                 batch_size=1 if plan.options.num_gpus else None,  # It wants a number where there are GPUs.
                 **_ARROW,
-                **_with_own_limit(plan.options, salt).as_arguments(),
+                **off_silent_nodes(_with_own_limit(plan.options, salt)).as_arguments(),
             )
         self._dataset.set_name(_safe(launch.name))
         self._thread = threading.Thread(target=self._iterate, name="curator-exec-dataset", daemon=True)

@@ -121,7 +121,8 @@ class ListFiles(ReaderPart):
     def declared_paths(self) -> Iterable[PathUse]:
         listing = self._listing()
         first, *others = listing.paths
-        yield PathUse(first, "input", files={f.path: f"{f.size}:{f.version}" for f in listing.files})
+        files = {f.path: f"{f.size}:{f.version}" for f in listing.files}
+        yield PathUse(first, "input", files=files, storage_options=self._reader._options)
         yield from (PathUse(path, "input", files=()) for path in others)
 
     def before_run(self, run: RunInfo) -> None:

@@ -23,6 +23,20 @@ licence = {"licence_group_x": 1}
 pipeline = Pipeline("p", [stage(look, resources=Resources(custom=licence))])
 print(json.dumps(pipeline.run([0], backend=RayActorPoolBackend(resources=licence)).outputs))
 """
+IN_A_JOB = """
+import json, os, ray
+from curator_exec import Pipeline, Resources, stage
+from curator_exec_backends._ray import connection
+from curator_exec_backends.ray_actor_pool import RayActorPoolBackend
+
+def look(_):
+    return ray.cluster_resources(), os.environ["NEURON_RT_VISIBLE_CORES"]
+
+connection.usable_memory_gb = lambda: 1
+cores = {"neuron_cores": 4}
+pipeline = Pipeline("p", [stage(look, resources=Resources(custom=cores))])
+print(json.dumps(pipeline.run([0], backend=RayActorPoolBackend(resources=cores)).outputs))
+"""
 
 
 @pytest.mark.slow
@@ -46,3 +60,12 @@ def test_device_ids_are_in_order(monkeypatch):
     monkeypatch.setattr("os.environ", {})
     runner = SimpleNamespace(assignment=SimpleNamespace(step=0, run_id="run"))
     assert actor.enter_worker(runner, "w").devices == {"GPU": ("2", "9", "10")}
+
+
+@pytest.mark.slow
+def test_it_keeps_to_a_batch_jobs_memory_and_devices(tmp_path, run_script, no_cluster_env):
+    (tmp_path / "main.py").write_text(IN_A_JOB)
+    env = no_cluster_env | {"NEURON_RT_VISIBLE_CORES": "4-7", "CUDA_VISIBLE_DEVICES": "NoDevFiles"}
+    ((total, cores),) = json.loads(run_script(tmp_path / "main.py", env=env))
+    assert (total["memory"] + total["object_store_memory"]) / 2**30 == pytest.approx(1, abs=0.01)
+    assert (total.get("GPU"), cores) == (None, "4,5,6,7")

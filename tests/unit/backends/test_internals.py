@@ -57,6 +57,7 @@ def test_a_dataset_has_every_setting_that_is_changed():
 
 @pytest.mark.usefixtures("cluster")
 def test_the_questions_have_answers():
+    assert internals.is_on_a_node()
     assert Path(internals.session_folder()).is_dir()
     assert any("CPU" in free for free in internals.free_resources().values())
     assert (internals.autoscaler_version(), internals.infeasible_groups()) == (None, set())
