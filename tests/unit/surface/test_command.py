@@ -9,6 +9,7 @@ from pathlib import Path
 
 import attrs
 import pytest
+import yaml
 
 from curator_exec import Pipeline, RunResult
 from curator_exec._driver.options import RunOptions
@@ -264,3 +265,10 @@ def test_a_signal_stops_the_run_and_the_same_command_resumes_it(write, saved, se
     write("go", "")
     assert subprocess.run(words, capture_output=True, check=False).returncode == 0
     assert saved() == [0, 1]
+
+
+def test_the_pipelines_of_the_cluster_tutorials_load(write, command):
+    tutorials = Path(__file__).parents[3] / "tutorials"
+    settings, _ = yaml.safe_load_all((tutorials / "kuberay" / "rayjob.yaml").read_text())
+    for file in (write("p.yaml", settings["data"]["pipeline.yaml"]), tutorials / "slurm" / "pipeline.yaml"):
+        assert "GopherQualityFilter" in command("explain", str(file), "--backend", "ray_data").out
