@@ -51,7 +51,8 @@ def ids(folder):
 
 
 def hidden(folder):
-    return {name for name in folder.list() if name.startswith(".")}
+    names = (entry.path[len(folder.path) + 1 :] for entry in folder.walk())
+    return {name for name in names if name.startswith(".")}
 
 
 def plus(amount):
