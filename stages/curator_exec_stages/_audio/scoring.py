@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import json
 import math
 from collections.abc import Iterable, Mapping
@@ -13,7 +12,7 @@ from curator_exec.toolkit import checks
 from curator_exec_stages._audio.recording import Recording, Span, SpeakerTurn
 from curator_exec_stages._audio.rows import recordings_in
 from curator_exec_stages._base.options import refuse
-from curator_exec_stages._base.output_folder import OutputFolder
+from curator_exec_stages._base.output_folder import Mode, OutputFolder
 from curator_exec_stages._base.storage import PathLike
 from curator_exec_stages._documents import DocumentBatch
 from curator_exec_stages._extras import require
@@ -48,10 +47,13 @@ class DiarizationScorer(ProcessingStage[DocumentBatch, DocumentBatch]):
         path: The folder to write to.
         collar_s: Leave this much unscored on each side of every reference boundary, as NIST's md-eval does.
         skip_overlap: Leave unscored the times when the reference has several speakers.
+        mode: For scores that are already there, as for a writer. With "append", the summary covers them too.
     """
 
-    def __init__(self, path: PathLike, *, collar_s: float = 0.25, skip_overlap: bool = False) -> None:
-        self._folder = OutputFolder(path, extensions=(_EXTENSION,), owner=type(self).__name__)
+    def __init__(
+        self, path: PathLike, *, collar_s: float = 0.25, skip_overlap: bool = False, mode: Mode = "update"
+    ) -> None:
+        self._folder = OutputFolder(path, mode=mode, extensions=(_EXTENSION,), owner=type(self).__name__)
         self.path = self._folder.path
         self.collar_s = collar_s
         self.skip_overlap = skip_overlap
@@ -59,6 +61,7 @@ class DiarizationScorer(ProcessingStage[DocumentBatch, DocumentBatch]):
 
     def preflight(self) -> None:
         require(self, "audio", "pyannote.metrics")
+        self._folder = self._folder.for_run()
         self._folder.preflight()
 
     def declared_paths(self) -> Iterable[PathUse]:
@@ -68,7 +71,6 @@ class DiarizationScorer(ProcessingStage[DocumentBatch, DocumentBatch]):
         return None
 
     def before_run(self, run: RunInfo) -> None:
-        self._folder = copy.copy(self._folder)
         self._folder.before_run(run)
 
     def process(self, task: DocumentBatch) -> DocumentBatch:
@@ -95,7 +97,7 @@ class DiarizationScorer(ProcessingStage[DocumentBatch, DocumentBatch]):
 
     def after_run(self, run: RunInfo) -> None:
         records = []
-        for path in self._folder.settle(run).values():
+        for path in (at for name, at in self._folder.settle(run).items() if name.endswith(_EXTENSION)):
             records.append(json.loads(path.read()))
             if records[-1].pop("version", None) != _VERSION:
                 raise ValueError(f"{path} is not in format version {_VERSION}: use a new checkpoint_dir")
@@ -112,7 +114,8 @@ class DiarizationScorer(ProcessingStage[DocumentBatch, DocumentBatch]):
             "no_reference": [record["name"] for record in records if "diarizer" not in record],
             "failures": run.failures,
         }
-        self._folder.put("summary.json", _encoded(summary))
+        if self._folder.is_complete:
+            self._folder.put("summary.json", _encoded(summary))
         self._folder.seal()
 
     def _score(

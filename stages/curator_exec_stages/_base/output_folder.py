@@ -239,7 +239,7 @@ class OutputFolder:
         return self._publication().settle(run)
 
     def put(self, name: str, data: bytes) -> None:
-        """Between `settle` and `seal`: publish other contents for one of the files."""
+        """Between `settle` and `seal`: add a file to the output, or publish other contents for one."""
         self._publication().put(name, data)
 
     def put_unlisted(self, name: str, data: bytes) -> None:

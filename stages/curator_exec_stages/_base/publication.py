@@ -228,8 +228,11 @@ class Publication:
         return self._next.files
 
     def put(self, name: str, data: bytes) -> None:
-        """After `settle`: publish other contents for one of the files."""
-        place, file = self.stage(name, data), self._next.files[name]._replace(size=len(data))
+        """After `settle`: add a file to the output, or publish other contents for one."""
+        if name in self.foreign and name not in self._next.files:
+            raise FileExistsError(in_the_way_message(self._folder / name))
+        place = self.stage(name, data)
+        file = self._next.files.get(name, Written(id_in(place.name), 0))._replace(size=len(data))
         self._next.files[name] = claims.stamped(file, place, data) if file.checksum else file
 
     def stage(self, name: str, data: bytes) -> Location:
@@ -237,6 +240,7 @@ class Publication:
         place = self._work.place_for(os.urandom(10).hex())
         place.in_place_of(self._folder / name).write(data, sync=bool(self.checkpoint))
         self._staged[name] = place.name
+        self._next.removals.pop(name, None)
         return place
 
     def seal(self, partition_types: Mapping[str, str]) -> None:

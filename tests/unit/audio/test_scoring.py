@@ -22,10 +22,12 @@ def rttm(file_id, *turns):
 TRUTH = rttm("a", (1, 4, "A"), (3, 10, "B"))
 
 
-def score(folder, checkpoint_dir=None, output=None, **options):
+def score(folder, checkpoint_dir=None, output=None, mode="update", **options):
     output = output or folder.parent / "out"
-    scorer = DiarizationScorer(output / "scores", **{"collar_s": 0, **options})
-    pipeline = Pipeline("score", stages=[AudioReader(folder), Script(), scorer, RttmWriter(output / "rttm")])
+    scorer = DiarizationScorer(output / "scores", mode=mode, **{"collar_s": 0, **options})
+    pipeline = Pipeline(
+        "score", [AudioReader(folder), Script(), scorer, RttmWriter(output / "rttm", mode=mode)]
+    )
     result = pipeline.run(backend="local", checkpoint_dir=checkpoint_dir)
     return json.loads((output / "scores" / "summary.json").read_text()), result
 
@@ -48,6 +50,12 @@ def test_scores_worked_out_on_paper(uem, options, expected, make):
     summary, _ = score(make({"a.wav": 12, "a.rttm": TRUTH, "a.uem": uem}), **options)
     assert parts(summary["total"]["diarizer"]) == expected
     assert summary["total"]["diarizer"]["der"] == pytest.approx(sum(expected[1:]) / expected[0], abs=1e-6)
+
+
+def test_a_rerun_replaces_the_summary_with_an_equal_one(make):
+    folder = make({"a.wav": 12, "a.rttm": TRUTH, "a.uem": "a 1 0 12"})
+    assert score(folder)[0] == score(folder)[0]
+    assert len(score(folder, mode="append")[0]["recordings"]) == 2
 
 
 def test_the_baselines(make):
@@ -84,8 +92,9 @@ def test_a_resumed_run_redoes_what_changed_and_totals_everything(make, tmp_path)
     score(folder, tmp_path / "checkpoint")
     make({"b.rttm": rttm("b", (0, 4, "C"), (4, 5, "D")), "c.wav": 1})
     (folder / "gone.wav").unlink()
-    resumed, result = score(folder, tmp_path / "checkpoint")
-    assert [path.rpartition("/")[2] for path in result.outputs] == ["b.rttm", "c.rttm"]
+    resumed, result = score(folder, tmp_path / "checkpoint", mode="overwrite")
+    assert [path.rpartition("/")[2] for path in result.outputs] == ["a.rttm", "b.rttm", "c.rttm"]
+    assert result.sources_skipped == 1
     assert resumed == score(folder, output=tmp_path / "fresh")[0]
     assert parts(resumed["total"]["diarizer"]) == (15, 4, 0, 2)
 
