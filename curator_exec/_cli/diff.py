@@ -104,13 +104,15 @@ def _rows(name: str, a: _Stage | None, b: _Stage | None) -> Iterator[list[str]]:
     rows_in = [number(side.rows_in) if side else "-" for side in (a, b)]
     busy = [duration(side.busy_s) if side else "-" for side in (a, b)]
     yield [name, *rows_in, *_compared([side.rows_out if side else None for side in (a, b)]), *busy]
-    losses = [side and {f"dropped: {reason}": rows for reason, rows in side.drops.items()} for side in (a, b)]
-    for side, lost in zip((a, b), losses, strict=True):
-        if side and side.failed and lost is not None:
-            lost["tasks failed"] = side.failed
+    losses = [_losses(side) if side else None for side in (a, b)]
     for label in {**(losses[0] or {}), **(losses[1] or {})}:
         counts = [None if lost is None else lost.get(label, 0) for lost in losses]
         yield [f"  {clip(printable(label), 60)}", "", "", *_compared(counts), "", ""]
+
+
+def _losses(stage: _Stage) -> dict[str, float | None]:
+    dropped = {f"dropped: {reason}": rows for reason, rows in stage.drops.items()}
+    return dropped | ({"tasks failed": stage.failed} if stage.failed else {})
 
 
 def _compared(counts: Sequence[float | None]) -> list[str]:

@@ -18,7 +18,7 @@ def described(spec: PipelineSpec) -> Described:
     """The "arguments" and the "code" of each stage that the user wrote. Only harmless values are shown."""
     stages, found = {each.name: each.stage for each in spec.stages}, Described()
     for group in spec.groups:
-        arguments, code = {}, {}
+        arguments, code = dict[str, str](), dict[str, str]()
         with contextlib.suppress(Exception):  # A stage's `params` may raise, which must not cost the report.
             for name in group.stages:
                 record = StageIdentity(stages[name], reads_files=False).record

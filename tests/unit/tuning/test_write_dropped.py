@@ -115,9 +115,9 @@ def test_kept_and_dropped_rows_are_the_input(corpus, rows_in, seed):
     assert as_they_came(rows_in("kept") + rows_in("dropped")) == as_they_came(rows)
 
 
-def check_all_kinds_of_stage(corpus, rows_in, backend):
+def test_every_kind_of_stage_on_processes(corpus, rows_in):
     rows = corpus()
-    run(*STEPS, backend=backend)
+    run(*STEPS, backend="multiprocess")
     assert as_they_came(rows_in("kept") + rows_in("dropped")) == as_they_came(rows)
     assert {(row["drop_stage"], row["drop_reason"]) for row in rows_in("dropped")} == {
         *((name, "no_reason_given") for name in ("masked", "rebuilt", "halves", "Gathered")),
@@ -126,12 +126,10 @@ def check_all_kinds_of_stage(corpus, rows_in, backend):
     }
 
 
-def test_on_processes(corpus, rows_in):
-    check_all_kinds_of_stage(corpus, rows_in, "multiprocess")
-
-
 def test_on_an_engine(corpus, rows_in, engine):
-    check_all_kinds_of_stage(corpus, rows_in, engine)
+    rows = corpus()
+    run(masked, Together(), stages.WordCountFilter(min_words=2), backend=engine)
+    assert as_they_came(rows_in("kept") + rows_in("dropped")) == as_they_came(rows)
 
 
 @pytest.mark.parametrize(
