@@ -11,7 +11,7 @@ from curator_exec_stages._base.words import beyond_latin, count_words, ends_othe
 from curator_exec_stages._filters.measures import COUNT, RATIO, SHARE, above, below, filled, repeats
 
 _STOPS = tuple(".?!‼‽⁇⁈⁉")
-_SAMPLE = 300
+_CHARS_PER_WORD = 6
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)
@@ -74,9 +74,9 @@ class FineWebFilter(DocumentFilter):
         )
 
     def _newline_reason(self, text: str, breaks: int) -> str | None:
-        """Enough words settle the rule. Past those, the distribution makes do with an estimate from the spaces."""
+        """Enough words settle the rule. Past those, the distribution makes do with an estimate from the length."""
         most = self.max_newlines_per_word
         enough = int(breaks / most) + 1 if most and breaks < most * len(text) else len(text)
         if (words := count_words(text, enough)) >= enough:
-            words = max(words, text.count(" ", 0, _SAMPLE) * len(text) // min(len(text), _SAMPLE) + breaks)
+            words = max(words, len(text) // _CHARS_PER_WORD)
         return above("newlines", breaks, words, "max_newlines_per_word", most)
