@@ -22,6 +22,8 @@ class FineWebFilter(DocumentFilter):
     `max_newlines_per_word=None`. None turns a rule off. The reason that each rule gives is in brackets. It also takes
     the arguments of `DocumentFilter`.
 
+    It observes each rule's measure. For a text that clearly passes, "newlines_per_word" is an estimate.
+
     Attributes:
         min_punctuated_lines: The smallest share of lines that end as a sentence does (`few_punctuated_lines`).
         max_short_lines: The largest share of short lines (`short_lines`).
