@@ -48,6 +48,8 @@ class C4Filter(DocumentFilter):
     The defaults are datatrove's. For those of TensorFlow Datasets, pass `min_words_per_line=5, min_sentences=3`. It
     also takes the arguments of `DocumentFilter`.
 
+    It observes "sentences". For a page with enough lines to pass, that is an estimate from its full stops.
+
     Attributes:
         line_endings: The characters that a kept line may end in, though never in "...". A "." stands for the stops of
             other scripts too, and a straight quote for the typographic ones. None turns the rule off, as FineWeb does.

@@ -31,6 +31,8 @@ class GopherRepetitionFilter(DocumentFilter):
     as `top_2_gram` or `duplicate_5_grams`. A text of only white space is dropped as `empty`. It also takes the
     arguments of `DocumentFilter`.
 
+    It observes each rule's measure, but "duplicate_ngram_chars" only in the texts that may come near a limit.
+
     Attributes:
         max_duplicate_paragraphs: The largest share of paragraphs that are duplicates.
         max_duplicate_paragraph_chars: The largest share of the text's characters in such paragraphs.
