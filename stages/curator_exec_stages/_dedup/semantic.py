@@ -36,8 +36,10 @@ class SemanticDedup(Dedup):
     `semantic_duplicate`. Those whose embedding is null, empty or all zeros are kept, and counted as
     `rows_without_embedding`.
 
-    Up to about five million rows, the time for each stays nearly the same. Then it grows with their number, and
-    more than 100 million are refused. A lower `threshold` takes longer, and below 0.6 more pairs are missed.
+    Each vector goes to as many clusters as a trial on a sample shows are needed to find 98% of the pairs at
+    `threshold`, and to at most 32. So a low threshold takes longer, and so do vectors that all lie close together.
+    Up to four million rows, the time for each stays nearly the same. Then it grows with their number, and more than
+    100 million are refused.
 
     Args:
         field: The field with each row's list of numbers. All have one length, of up to 16,384.

@@ -87,7 +87,7 @@ def test_an_object_store_gives_the_same(pipeline, s3):
 def test_a_run_stopped_in_any_round_resumes_and_stores_no_private_name(
     pipeline, shrink, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr("curator_exec_stages._dedup.clusters._CLUSTER_SIZE", 4)
+    monkeypatch.setattr("curator_exec_stages._dedup.clusters._ROWS_PER_CLUSTER", 1)
     clean, stopped, resumed = rows_of(pipeline()), pipeline(3000), None
     shrink(500, fan_bits=3)
     stored, dumps, regroup, calls = [], persistence.dumps, Advance.regroup, itertools.count()

@@ -12,7 +12,7 @@ pytest.importorskip("faiss")
 @pytest.fixture
 def small_clusters(monkeypatch):
     """A thousand rows then take the path of a million."""
-    for name, value in {"_CLUSTER_SIZE": 60, "_BLOCK": 16, "_MATCHED_HELD": 32}.items():
+    for name, value in {"_ROWS_PER_CLUSTER": 20, "_BLOCK": 16, "_MATCHED_HELD": 32}.items():
         monkeypatch.setattr(f"curator_exec_stages._dedup.clusters.{name}", value)
 
 
@@ -48,6 +48,19 @@ def test_clusters_find_nearly_all_of_brute_force_and_nothing_else(small_clusters
     kept, due = survivors(vectors.tolist(), SemanticDedup()), brute_force(vectors, 0.95)
     assert set(kept) >= set(due)
     assert len(vectors) - len(kept) >= 0.97 * (len(vectors) - len(due)) > 200
+
+
+@pytest.mark.parametrize(("threshold", "probes"), [(0.99, range(2, 5)), (0.8, range(6, 30))])
+def test_clusters_are_of_equal_size_and_a_lower_threshold_takes_more_of_them(threshold, probes):
+    from curator_exec_stages._dedup import centres
+
+    rng = np.random.default_rng(0)
+    topics = rng.normal(1, 1, (50, 100))[rng.zipf(1.3, 6000) % 50]
+    points, others, new = np.split(centres.rounded(topics + rng.normal(size=topics.shape)), [800, 1600])
+    found = centres.fit(points, others, 100)
+    sizes = np.bincount(centres.nearest_centres(new, found, centres.USUAL_PROBES).ravel())
+    assert sizes.max() < 2.5 * sizes.mean()
+    assert centres.probes_needed(others, found, threshold) in probes
 
 
 def test_batches_and_jobs_change_nothing_when_half_of_all_rows_are_equal(small_clusters, shrink, tmp_path):
