@@ -34,6 +34,7 @@ class GroupBy(GlobalStage):
     The rows of a group that gives nothing are dropped with the reason `no_output`. Otherwise each result stands for
     the row that it has most in common with, whose file, line and exact values it keeps, and the group's other rows
     are dropped with the reason `merged`. If only `fn` has changed, a resumed run does not group the rows again.
+    Groups are shared among workers by where their first rows are, so a few large groups may all go to one worker.
 
     Args:
         field: A field or a list of fields. Their values may be of any JSON type. A row without a value is an error.
