@@ -9,25 +9,29 @@ set -euo pipefail
 export RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN
-head=$(hostname):6379 # This script runs on the job's first machine. Slurm ends the nodes with the job.
+head=$(hostname):6379 # This script runs on the job's first machine.
 
-ray start --head --port=6379 --include-dashboard=false
+wait_for_nodes() {
+  local deadline=$((SECONDS + 300))
+  until timeout 60 python -c "import ray; ray.init('$head'); exit(len(ray.nodes()) < $1)" 2>/dev/null; do
+    if [ $SECONDS -gt $deadline ]; then
+      echo "the Ray cluster did not get $1 of its $SLURM_NNODES machines within five minutes" >&2
+      exit 1
+    fi
+    sleep 2
+  done
+}
+
+# With --block the nodes stay children of this job. Otherwise Slurm may lose track of them, and they outlive it.
+trap 'kill $(jobs -p) || true; wait' EXIT
+trap 'exit 143' TERM # At the time limit, this waits until the run has saved its checkpoint.
+ray start --head --port=6379 --include-dashboard=false --block &
+wait_for_nodes 1
 if [ "$SLURM_NNODES" -gt 1 ]; then
   others=$((SLURM_NNODES - 1))
   srun --exclude="$SLURMD_NODENAME" --nodes=$others --ntasks=$others --whole --no-kill --kill-on-bad-exit=0 \
     ray start --address="$head" --block &
+  wait_for_nodes "$SLURM_NNODES" # The run is planned for the nodes that have joined.
 fi
-
-# The run is planned for the nodes that have joined, so wait for all of them, but not for ever.
-python - "$head" "$SLURM_NNODES" "${JOIN_TIMEOUT_S:-300}" <<'END'
-import sys, time, ray
-
-ray.init(sys.argv[1], logging_level="ERROR")
-wanted, deadline = int(sys.argv[2]), time.monotonic() + int(sys.argv[3])
-while (joined := sum(node["Alive"] for node in ray.nodes())) < wanted:
-    if time.monotonic() > deadline:
-        sys.exit(f"only {joined} of {wanted} machines joined the Ray cluster within {sys.argv[3]} s")
-    time.sleep(1)
-END
 
 curator-exec run "$@" --address "$head"

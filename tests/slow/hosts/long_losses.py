@@ -30,15 +30,13 @@ def take(data):
 assert Pipeline("large", [make, take]).run(range(8), backend=sys.argv[2], address="auto").outputs == list(range(8))
 """
 MAIN_JOB = """
-import pathlib, socket, sys, time
+import pathlib, socket, time
 from curator_exec import Pipeline, stage
 from curator_exec_stages import ExactDedup, JsonlReader, ParquetWriter, WordCountFilter
 
-folder = pathlib.Path(sys.argv[1])
-
 @stage
 def pace(batch):
-    first = batch.to_pylist()[0]["n"]
+    first, folder = batch.to_pylist()[0]["n"], pathlib.Path.home().with_name("shared")
     (folder / f"{socket.gethostname()}-{first}.began").touch()
     while first >= int((folder / "limit").read_text() or 0):
         time.sleep(0.1)
@@ -120,7 +118,7 @@ def test_a_job_on_s3_outlives_a_worker_and_then_its_driver(network):
 
     limit.write_text("400")
     first.write("main.py", MAIN_JOB)
-    job = first.start(f"python main.py {network.shared}")
+    job = first.start("python main.py")
     job.until(lambda: has_begun("spot-*") and has_begun("*-400"))
     spot.vanish()
     limit.write_text("1600")
@@ -132,7 +130,7 @@ def test_a_job_on_s3_outlives_a_worker_and_then_its_driver(network):
     limit.write_text("2400")
     third = network.add("third").start_ray(cpus=2)
     third.write("main.py", MAIN_JOB)
-    resumed = third.start(f"python main.py {network.shared}")
+    resumed = third.start("python main.py")
     assert resumed.wait(400) == 0, resumed.output
     _, rows, _, used = next(line for line in resumed.output.splitlines() if line.startswith("read ")).split()
     assert (used, 800 <= int(rows) < 2400) == ("ray_data", True), resumed.output

@@ -18,7 +18,7 @@ from curator_exec_stages import JsonlReader, JsonlWriter
 def note(batch):
     (n,), job = (row["n"] for row in batch.to_pylist()), os.environ["SLURM_JOB_ID"]
     pathlib.Path(f"{job} {socket.gethostname()} {n}.seen").touch()
-    while n >= 20 and os.path.exists("hold"):
+    while n >= 20 and job == "1" and "SLURM_ARRAY_JOB_ID" not in os.environ:  # Until the time limit.
         time.sleep(0.2)
     time.sleep(0.3)
     return batch
@@ -79,18 +79,17 @@ def seen(network, job="*"):
 
 
 def test_a_ray_cluster_in_an_allocation_resumes_after_the_time_limit(network, login):
-    (network.shared / "hold").touch()
     first = submit(network, login, "cluster.sbatch")
     eventually(lambda: len(seen(network)) > 20 or first.process.poll() is not None, 400)
     assert {host for _, host, _ in seen(network)} == {"one", "two"}, logs(network)
     login.sh("scontrol update JobId=1 TimeLimit=1")
-    assert first.wait() != 0
+    assert first.wait() != 0, logs(network)
     assert "DUE TO TIME LIMIT" in logs(network)
 
-    (network.shared / "hold").unlink()
     assert submit(network, login, "cluster.sbatch").wait(400) == 0, logs(network)
     assert numbers_in(network.shared / "clean") == list(range(30))
     assert 10 <= len(seen(network, job=2)) < 30
+    eventually(lambda: ":6379" not in login.sh("ss -ltn"), 30)
 
 
 def test_an_array_does_each_row_once(network, login):
