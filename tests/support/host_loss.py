@@ -14,7 +14,8 @@ folder, backend, is_at_the_end = pathlib.Path(sys.argv[1]), sys.argv[2], sys.arg
 def hold(batch):
     host = socket.gethostname()
     (folder / f"{host}.busy").touch()
-    while not (folder / "go").exists() and not (is_at_the_end and host == "spot"):
+    awaited = "worker.busy" if is_at_the_end and host == "spot" else "go"
+    while not (folder / awaited).exists():
         time.sleep(0.1)
     return batch
 

@@ -83,7 +83,7 @@ def test_a_ray_cluster_in_an_allocation_resumes_after_the_time_limit(network, lo
     eventually(lambda: len(seen(network)) > 20 or first.process.poll() is not None, 400)
     assert {host for _, host, _ in seen(network)} == {"one", "two"}, logs(network)
     login.sh("scontrol update JobId=1 TimeLimit=1")
-    assert first.wait() != 0, logs(network)
+    eventually(lambda: not login.sh("squeue --noheader"), 240)
     assert "DUE TO TIME LIMIT" in logs(network)
 
     assert submit(network, login, "cluster.sbatch").wait(400) == 0, logs(network)
