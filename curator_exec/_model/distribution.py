@@ -10,8 +10,9 @@ from typing import Any
 
 import attrs
 
-# Up to this many values are kept as they are. So small runs get exact answers, and never load the sketch's library.
-_MOST_EXACT = 1024
+# Up to this many values are kept as they are. So small runs get exact answers, and few workers load the sketch's library.
+_MOST_EXACT = 32_768
+_MOST_STORED = 1024  # A checkpoint holds a distribution for each source, so it takes a sketch sooner.
 _SKETCH_SIZE = 400  # KLL's k. Its ranks are then within 0.7%, with a confidence of 99%.
 
 
@@ -112,6 +113,11 @@ class Distribution:
 
     def state(self) -> list[Any]:
         """All of it as plain values. Checkpoints hold this list."""
+        if len(self._values) > _MOST_STORED:
+            self._sketched()
+        return self._state()
+
+    def _state(self) -> list[Any]:
         sketch = b"" if self._sketch is None else self._sketched().serialize()
         return [*attrs.astuple(self, recurse=False)[:-2], self._values.tobytes(), sketch]
 
@@ -128,7 +134,7 @@ class Distribution:
         return made
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Distribution.restored, (self.state(),)
+        return Distribution.restored, (self._state(),)
 
 
 def add_distribution(total: dict[str, Distribution], name: str, other: Distribution) -> None:
