@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gzip
 import io
 from collections.abc import Iterator
 from typing import IO
@@ -78,6 +77,8 @@ def open_input(file: InputFile, options: Options, *, read_ahead: int | None = No
         if file.entry.is_encoded and file.path.lower().endswith(".gz"):
             # The store has unpacked it on the way, but readers go by its name.
             content = opened.read()
+            import gzip  # Few runs need it.
+
             packed = content if content.startswith(GZIP_MAGIC) else gzip.compress(content, 0, mtime=0)
             yield io.BufferedReader(io.BytesIO(packed))
         else:

@@ -268,13 +268,12 @@ def test_compiling_lists_nothing_and_a_run_lists_once(put, scanned):
     assert len(pipeline.run(backend="local").outputs) == 2
 
 
-@pytest.mark.parametrize(("empty", "folders"), [(0, 4), (15, 20)])
-def test_a_preview_lists_and_reads_only_as_far_as_it_needs(run, put, scanned, empty, folders):
+@pytest.mark.parametrize(("empty", "sampled"), [(0, [0, 13]), (15, [15, 18])])
+def test_a_preview_reads_across_the_files_and_no_more_than_it_needs(run, put, empty, sampled):
     for n in range(20):
-        put(f"in/{n:02d}/a.jsonl", [] if n < empty else [{"id": n}] if n < empty + 2 else "unread")
+        put(f"in/{n:02d}/a.jsonl", [] if n < empty else [{"id": n}] if n in sampled else "unread")
     result = run(JsonlReader("in").for_preview(PreviewInfo(rows=2, folder=".")))
-    assert [row["id"] for batch in result.outputs for row in batch] == [empty, empty + 1]
-    assert len(set(scanned) - {"in"}) == folders
+    assert [row["id"] for batch in result.outputs for row in batch] == sampled
 
 
 @pytest.mark.parametrize("how", ["rewritten", "relinked"])

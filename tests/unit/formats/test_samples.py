@@ -55,7 +55,7 @@ def test_parquet_testing(shared_data, run, batches, put, written):
         JsonlWriter(f"json/{path.stem}").process(found[0])
         assert [list(row) for row in written(f"json/{path.stem}")] == [expected.schema.names] * len(found[0])
         pq.write_table(pa.table({"unrelated": [1]}), "other.parquet")
-        copy, _ = run(ParquetReader([path, "other.parquet"]), ParquetWriter("out")).outputs
+        copy, _ = run(ParquetReader([path, "other.parquet"]), ParquetWriter("out", mode="overwrite")).outputs
         assert comparable(pq.read_table(copy).drop_columns("unrelated")) == comparable(expected), path
         assert pq.read_table("out").num_rows == expected.num_rows + 1
 

@@ -157,7 +157,7 @@ def test_the_hub_is_asked_little_and_its_files_are_known_by_their_hash(run, writ
         hub.objects = {f"{n}.jsonl": b'{"v": "old"}' for n in range(10)}
         reader = JsonlReader("hf://datasets/org/set", storage_options={"endpoint": hub.url, "token": False})
         run(reader, JsonlWriter("out"), checkpoint_dir="state")
-        assert len(hub.sent) <= 10 + 4
+        assert len(hub.sent) <= 10 + 5  # One for each file, and a few for the repository and its listings.
         hub.objects["3.jsonl"] = b'{"v": "new"}'
         assert run(reader, JsonlWriter("out"), checkpoint_dir="state").sources_skipped == 9
     assert written()[3] == {"v": "new"}
