@@ -33,6 +33,7 @@ from nemo_curator.tasks import EmptyTask, FailedTask, FileGroupTask, Task
 import curator_exec
 from curator_exec import SpecError, StageError, UnsupportedError
 from curator_exec.backend import Cluster, Node
+from curator_exec.toolkit import untracked
 from curator_exec_backends import nemo_curator as nemo
 from curator_exec_backends.nemo_curator import Executor, _settings
 
@@ -76,6 +77,9 @@ class FailsOn(ProcessingStage):
     flag: Path
     value: int
     raises: bool = True
+
+    def __post_init__(self):
+        untracked(self.flag)  # It stands for a passing fault, and not for an input.
 
     def process(self, task):
         if self.flag.exists() and self.value in (task.data if isinstance(task.data, list) else [task.data]):
@@ -345,8 +349,9 @@ def test_a_failed_task_is_reported_and_redone(batch_size, flag, tmp_path):
     outputs, result = run(stages, checkpoint_dir=tmp_path / "ck")
     assert (data(outputs), [failure.task_id for failure in result.failures]) == ([0, 2], ["1"])
     flag.unlink()
-    assert data(run(stages, checkpoint_dir=tmp_path / "ck")[0]) == [1]
-    assert run(stages, checkpoint_dir=tmp_path / "ck")[0] == []
+    for skipped in (2, 3):
+        outputs, result = run(stages, checkpoint_dir=tmp_path / "ck")
+        assert (data(outputs), result.sources_skipped) == ([0, 1, 2], skipped)
 
 
 def test_a_failed_task_among_siblings_keeps_the_others(flag, tmp_path):
@@ -354,18 +359,19 @@ def test_a_failed_task_among_siblings_keeps_the_others(flag, tmp_path):
         def process(self, task):
             return [task, FailedTask()] if task.data else task
 
-    for expected in ([0, 1], [1]):
-        assert data(run([Numbers(2), Partly()], checkpoint_dir=tmp_path / "ck")[0]) == expected
+    for skipped in (0, 1):
+        outputs, result = run([Numbers(2), Partly()], checkpoint_dir=tmp_path / "ck")
+        assert (data(outputs), result.sources_skipped) == ([0, 1], skipped)
 
 
 @pytest.mark.parametrize("backend", ["local", pytest.param("multiprocess", marks=slow)])
 def test_resume_loses_nothing_after_a_merging_batch(backend, flag, tmp_path):
     stages = [Numbers(8), Sum(), FailsOn(flag, 5).with_(xenna_stage_spec={"ignore_failures": True})]
-    first, _ = run(stages, backend=backend, checkpoint_dir=tmp_path / "ck")
+    run(stages, backend=backend, checkpoint_dir=tmp_path / "ck")
     flag.unlink()
     second, _ = run(stages, backend=backend, checkpoint_dir=tmp_path / "ck")
     assert [5] in data(second)
-    assert sorted(n for task in first + second for n in task.data) == list(range(8))
+    assert sorted(n for task in second for n in task.data) == list(range(8))
 
 
 @pytest.mark.parametrize("renew", [False, True])
@@ -377,7 +383,8 @@ def test_resume_loses_nothing_after_a_batch_that_reorders(renew, flag, tmp_path)
     stages = [Numbers(4), Reverses(), FailsOn(flag, 0).with_(xenna_stage_spec={"ignore_failures": True})]
     assert sorted(data(run(stages, checkpoint_dir=tmp_path / "ck")[0])) == [1, 2, 3]
     flag.unlink()
-    assert data(run(stages, checkpoint_dir=tmp_path / "ck")[0]) == [0]
+    outputs, result = run(stages, checkpoint_dir=tmp_path / "ck")
+    assert (sorted(data(outputs)), result.sources_skipped) == ([0, 1, 2, 3], 3)
 
 
 def test_a_merging_writer_is_not_called_twice_for_a_checkpoint(tmp_path):
