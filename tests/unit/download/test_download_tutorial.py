@@ -69,7 +69,7 @@ def test_failures_are_listed_and_set_the_exit_status(server, tmp_path):
     command = [sys.executable, TUTORIAL, tmp_path / "urls.txt", tmp_path / "out", "--backend", "local"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 1
-    assert f"cannot read {urls[1]}" in done.stdout
+    assert f"{urls[1]}: the server sent an HTML web page" in done.stdout
     assert f"{urls[2]}: HTTP 404" in done.stdout
-    assert "2 files downloaded, 0 already present, 2 failed; 1 documents" in done.stdout
+    assert "1 files downloaded, 0 already present, 2 failed; 1 documents" in done.stdout
     assert documents(tmp_path / "out") == [{"text": "a"}]

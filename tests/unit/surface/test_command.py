@@ -40,6 +40,7 @@ def test_every_run_option_has_a_key_and_a_flag_that_wins(options):
     text = (
         "address: a\ncheckpoint_dir: ~/c\nkey: json:dumps\nkeep_failed: f\nfuse: no\nstartup_timeout_s: 1e3\n"
         "grace_s: 2\non_change: keep\nprogress: on\nreport: r.json\nverbose: false\nwrite_dropped: d\n"
+        "shard: 1/4\n"
     )
     found = options(text)
     assert found.keys() == attrs.fields_dict(RunOptions).keys()
@@ -57,6 +58,7 @@ def test_every_run_option_has_a_key_and_a_flag_that_wins(options):
         "report": "r.json",
         "verbose": False,
         "write_dropped": "d",
+        "shard": "1/4",
         "collect": False,
     }
     flags = "--address b --checkpoint-dir 007 --key json:loads --fuse --startup-timeout inf --grace=.5 -qv"
@@ -235,9 +237,11 @@ def test_a_signal_stops_the_run_and_the_same_command_resumes_it(write, saved, se
     script = """
         import os, signal, time
         from curator_exec import Pipeline, stage
+        from curator_exec.toolkit import untracked
         from mine import Save
 
         signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
+        untracked("go")
 
         @stage
         def wait(task):
