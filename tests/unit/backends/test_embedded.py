@@ -57,7 +57,7 @@ def test_device_ids_are_in_order(monkeypatch):
     context = SimpleNamespace(get_accelerator_ids=lambda: ids, get_node_id=lambda: "n", gcs_address="")
     monkeypatch.setattr("ray.get_runtime_context", lambda: context)
     monkeypatch.setattr(actor, "_folder", str)
-    monkeypatch.setattr("os.environ", {})
+    monkeypatch.setenv("RAY_ADDRESS", "")  # So that it is put back.
     runner = SimpleNamespace(assignment=SimpleNamespace(step=0, run_id="run"))
     assert actor.enter_worker(runner, "w").devices == {"GPU": ("2", "9", "10")}
 
