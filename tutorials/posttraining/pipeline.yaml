@@ -33,7 +33,7 @@ stages:
     output_field: verdict
 
   - {type: LimitPerKey, name: best, field: url, n: 1, best: verdict.score}
-  - {type: ScoreFilter, field: verdict.score, min_score: 3}
+  - {type: ScoreFilter, field: verdict.score, top: 0.9}
   - {type: Join, other: tutorials/posttraining/regions.csv, "on": state}
   - {type: MapRows, fn: "posttraining_steps:as_conversation"}
   - {type: Split, fractions: {train: 0.8, test: 0.2}, by: url}
