@@ -12,6 +12,15 @@ from curator_exec._planning.registry import find_backend
 pytest_plugins = ["stores"]
 SLOW = Path(__file__).parent / "slow"
 ENGINES = ["ray_data", "ray_actor_pool", "xenna"]
+# Parts of the conformance suite. The others try the driver and the runner, which are the same code on every engine.
+ON_EVERY_ENGINE = (
+    "Placing.",
+    "Deaths.",
+    "Concurrency.",
+    "Workers.",
+    "Semantics.",
+    "Resuming.test_a_stopped_run",
+)
 _CLUSTER_VARIABLES = ("RAY_ADDRESS", "RAY_AUTH_TOKEN", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # An S3 client without keys would ask the cloud for some.
@@ -20,7 +29,7 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # An S3 client without keys wo
 def pytest_addoption(parser):
     parser.addoption("--fast", action="store_true", help="leave out slow tests, and all that need a cluster")
     parser.addoption(
-        "--all-engines", action="store_true", help="run every test of a stage or tutorial on each engine"
+        "--all-engines", action="store_true", help="run every test that needs an engine on each of them"
     )
 
 
@@ -31,10 +40,10 @@ def pytest_make_parametrize_id(val, argname):
 
 @pytest.hookimpl(tryfirst=True)  # So that -m sees the marks.
 def pytest_collection_modifyitems(config, items):
-    """The conformance suite runs on every engine. To save time, other tests get one each, chosen by name."""
+    """To save time, a test gets one engine, chosen by its name, unless it is about what the engines do differently."""
 
     def is_spare(item):
-        if "engine" not in item.fixturenames or item.path.parent.name == "conformance":
+        if "engine" not in item.fixturenames or item.function.__qualname__.startswith(ON_EVERY_ENGINE):
             return False
         chosen = ENGINES[zlib.crc32(f"{item.path.name}{item.originalname}".encode()) % len(ENGINES)]
         return item.callspec.params["engine"] != chosen

@@ -60,7 +60,8 @@ def main(argv: list[str] | None = None) -> None:
         result = build_pipeline(args).run(backend=args.backend, checkpoint_dir=args.checkpoint_dir)
     except CuratorError as error:
         sys.exit(getattr(error, "summary", str(error)))
-    print(f"RTTM files written by this run: {len(result.outputs)}, in {args.output / 'rttm'}")
+    written = result.stages["RttmWriter"].tasks_out
+    print(f"RTTM files written by this run: {written}, in {args.output / 'rttm'}")
     for failure in result.failures:
         print("Failed:", failure.error)
     print_scores(json.loads((args.output / "scores" / "summary.json").read_bytes()))
