@@ -50,6 +50,7 @@ def test_an_engine_imports_with_only_its_declared_dependencies(backend, extra):
         pytest.skip(missing)
     declared = {name for name, _ in brought_by(Requirement(f"curator-exec{extra}"), set())}
     declared |= {"psutil", "colorama"}  # Ray carries its own copies.
+    declared.add("ipython")  # Ray takes its name in sys.modules to mean that a notebook is running.
     hidden = [
         module
         for module, owners in metadata.packages_distributions().items()
