@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import select
 import signal
 import sys
 import threading
@@ -25,6 +26,10 @@ def die_with_parent(lifeline: int, *, group: bool = True) -> None:
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, target)
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        waiting = select.poll()
+        waiting.register(lifeline, select.POLLIN)
+        if waiting.poll(0):  # The parent has ended already, so no signal will come.
+            os.kill(target, signal.SIGKILL)
     else:
         os.set_blocking(lifeline, True)
         threading.Thread(

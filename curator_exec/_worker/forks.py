@@ -36,14 +36,14 @@ def exit_if_forked(error: BaseException | None = None) -> None:
 @functools.cache
 def end_forks_with_this_process() -> None:
     """A forked child holds the worker's sockets open, so while it lives an engine cannot see the worker's death."""
-    lifeline, held = os.pipe()
+    lifeline, writing_end = os.pipe()
+    held = [writing_end]  # A child's own children find it closed.
 
     def in_child() -> None:
-        if os.getppid() == owner:
-            os.close(held)
+        if held:
+            os.close(held.pop())
         # The owner of a signal belongs to the open file, so each child needs to open the pipe anew.
         with contextlib.suppress(OSError):
             die_with_parent(os.open(f"/dev/fd/{lifeline}", os.O_RDONLY | os.O_NONBLOCK), group=False)
 
-    owner = os.getpid()
     os.register_at_fork(after_in_child=in_child)

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -92,3 +93,23 @@ def test_multiprocess_is_immune_to_a_default_timeout():
         assert Pipeline("p", [stage(abs)]).run([-1, -2], backend="multiprocess").outputs == [1, 2]
     finally:
         socket.setdefaulttimeout(None)
+
+
+FORKS_AND_DIES = """
+import os, time
+from curator_exec._worker.forks import end_forks_with_this_process
+
+os.register_at_fork(after_in_child=lambda: time.sleep({delay_s}))
+end_forks_with_this_process()
+if not os.fork():
+    time.sleep(600)
+time.sleep(0.2)
+os._exit(0)
+"""
+
+
+@pytest.mark.parametrize("delay_s", [0, 0.5], ids=["the child runs first", "the parent dies first"])
+def test_a_forked_child_never_outlives_its_worker(delay_s):
+    command = [sys.executable, "-c", FORKS_AND_DIES.format(delay_s=delay_s)]
+    # The pipe ends only when the child has ended too.
+    assert subprocess.run(command, stdout=subprocess.PIPE, timeout=60, check=True).stdout == b""

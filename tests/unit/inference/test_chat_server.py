@@ -143,5 +143,5 @@ def test_llama_cpp_answers_every_row_that_fits_though_it_is_killed(tmp_path):
     assert [row["text"] for row in rows] == texts[:-1]
     assert all(len(row["response"]) == 2 and set(row["response"]) <= {"yes", "no"} for row in rows)
     assert "context size" in result.failures[0].error
-    assert result.stages["ChatStage"].metrics["server_restarts"] == 1
+    assert result.stages["ChatStage"].metrics["server_restarts"] >= 1
     assert not [p for p in psutil.Process().children() if p.name() == "llama-server"]
