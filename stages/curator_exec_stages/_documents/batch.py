@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array as arrays
 import itertools
 import operator
 import sys
@@ -16,7 +17,7 @@ from curator_exec_stages._documents import tables, updates
 from curator_exec_stages._documents.changed import Column, base_and_changes, with_changes
 from curator_exec_stages._documents.iteration import Loop, remember
 from curator_exec_stages._documents.mapped import mapped
-from curator_exec_stages._documents.mixed import MixedRows
+from curator_exec_stages._documents.mixed import concatenated
 from curator_exec_stages._documents.origin import NUMBER_BITS, InMemory, Origin, WholeFile
 from curator_exec_stages._documents.paths import Location, parse_path
 from curator_exec_stages._documents.stores import ArrowRows, DictRows, Store
@@ -47,7 +48,7 @@ class DocumentBatch:
     name: str | None
     _store: Store
     _origins: tuple[Origin, ...]
-    _places: list[int]
+    _places: arrays.array[int]
     _parsed: dict[str, list[Any]] = attrs.field(init=False, factory=dict)
     _loops: list[Loop] = attrs.field(init=False, factory=list)
 
@@ -58,7 +59,7 @@ class DocumentBatch:
             raise TypeError(f"name={name!r}: use text that is not empty, or None")
         store = _store_of(rows)
         origin = InMemory(f"batch {name!r}" if name else "the batch", "row")
-        self.__attrs_init__(name, store, (origin,), list(range(1, len(store) + 1)))
+        self.__attrs_init__(name, store, (origin,), arrays.array("q", range(1, len(store) + 1)))
 
     @staticmethod
     def concat(batches: Iterable[DocumentBatch]) -> DocumentBatch:
@@ -72,10 +73,6 @@ class DocumentBatch:
                 )
         if not (filled := list(filter(len, listed))):
             return listed[0] if listed else DocumentBatch([])
-        if not all(joinable(filled[0], batch) for batch in filled):
-            filled = [
-                with_store(b, MixedRows([b._store], [(0, row) for row in range(len(b))])) for b in filled
-            ]
         return renamed(join(filled), listed[0].name)
 
     @property
@@ -266,6 +263,13 @@ class DocumentBatch:
         first = self.take(range(min(len(self), ROWS_SHOWN))).to_pylist()
         return html_table(repr(self) + f", the first {len(first)}" * (len(first) < len(self)), first)
 
+    def resume_key(self) -> object:
+        """What a checkpoint knows this batch by, if it is an input. Its form must stay the same in every release."""
+        store, changes = base_and_changes(self._store)
+        origins = [Origin(o.path, o.unit, o.offset) if isinstance(o, WholeFile) else o for o in self._origins]
+        where = {"_origins": origins, "_places": self._places.tolist()}
+        return {"name": self.name, "_store": store, "_changes": changes, **where}
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _assemble, (self.name, *base_and_changes(self._store), self._origins, self._places)
 
@@ -331,10 +335,11 @@ def _assemble(
     store: Store,
     changes: dict[str, Column],
     origins: tuple[Origin, ...],
-    places: list[int],
+    places: Iterable[int],
 ) -> DocumentBatch:
     """Checkpoints hold calls of this function, so its name and its arguments must stay."""
     batch = object.__new__(DocumentBatch)
+    places = places if isinstance(places, arrays.array) else arrays.array("q", places)
     batch.__attrs_init__(name, with_changes(store, changes) if changes else store, origins, places)
     return batch
 
@@ -343,7 +348,7 @@ def from_store(
     store: Store, origin: Origin, numbers: Iterable[int], name: str | None = None
 ) -> DocumentBatch:
     """A batch of rows just read, with the line or row number of each."""
-    return _assemble(name, store, {}, (origin,), list(numbers))
+    return _assemble(name, store, {}, (origin,), numbers)
 
 
 def as_whole_file(batch: DocumentBatch) -> DocumentBatch:
@@ -391,12 +396,12 @@ def with_store(batch: DocumentBatch, store: Store) -> DocumentBatch:
 
 
 def joinable(first: DocumentBatch, second: DocumentBatch) -> bool:
-    """Whether `join` can put these in one batch."""
+    """Whether these have one form, which `join` then keeps."""
     return first._store.joins(second._store)
 
 
 def join(batches: Sequence[DocumentBatch]) -> DocumentBatch:
-    """One batch, with the first's name, of the rows of several that are `joinable`."""
+    """One batch of all their rows, with the first's name."""
     first, *others = batches
     if not others:
         return first
@@ -405,7 +410,7 @@ def join(batches: Sequence[DocumentBatch]) -> DocumentBatch:
     for batch in batches:
         places += [place + (len(origins) << NUMBER_BITS) for place in batch._places]
         origins += batch._origins
-    store = first._store.join([batch._store for batch in others])
+    store = concatenated([batch._store for batch in batches])
     return _assemble(first.name, store, {}, tuple(origins), places)
 
 

@@ -17,10 +17,16 @@ def json_lines(batch: DocumentBatch) -> list[bytes]:
     return _lines(batch._store, batch.locate)
 
 
+def json_text(batch: DocumentBatch) -> bytes:
+    """The rows of `json_lines`, each followed by a line feed."""
+    store = batch._store
+    return store.text if type(store) is JsonRows else b"\n".join([*json_lines(batch), b""])
+
+
 def _lines(store: Store, locate: Callable[[int], str]) -> list[bytes]:
     base, changes = base_and_changes(store)
     if isinstance(base, JsonRows):
-        stored = list(map(jsontext.strict, base.rows) if isinstance(base, LooseJsonRows) else base.rows)
+        stored = list(map(jsontext.strict, base.lines()) if isinstance(base, LooseJsonRows) else base.lines())
     elif isinstance(base, MixedRows):
         stored = base.gather([_lines(*located) for located in base.locators(locate)])
     else:

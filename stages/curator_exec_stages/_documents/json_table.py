@@ -8,7 +8,9 @@ which gives the same table or says what is wrong.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+import io
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -17,15 +19,16 @@ import pyarrow.json
 from curator_exec_stages._documents import jsontext
 from curator_exec_stages._documents.arrays import to_numpy
 from curator_exec_stages._documents.arrow import MAX_DEPTH, MOST_EMPTY_SLOTS, REFUSALS, width
+from curator_exec_stages._documents.stores import JsonRows
 
 _SCALARS = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 _SAMPLE_ROWS = 32
-_STRETCH_BYTES = 512 << 10  # The parser is fastest on what fits in the processor's cache.
+_STRETCH_BYTES = 1 << 20  # The parser is fastest on what fits in the processor's cache.
 _NARROW = 100  # So few columns need no check that their empty slots fit in memory.
 
 
-def json_table(rows: Sequence[bytes]) -> Any:
-    """The table of `rows`, which are valid JSON objects, or None if they need the slow way."""
+def json_table(rows: JsonRows) -> Any:
+    """The table of `rows`, or None if they need the slow way."""
     with contextlib.suppress(*REFUSALS):
         table = pa.concat_tables(_tables(rows))
         table.validate(full=True)  # The parser makes invalid UTF-8 of a lone surrogate.
@@ -36,33 +39,40 @@ def json_table(rows: Sequence[bytes]) -> Any:
     return None
 
 
-def _tables(rows: Sequence[bytes]) -> list[Any]:
+def _tables(rows: JsonRows) -> list[Any]:
     """A table for each stretch of rows, all of one schema. Only a stretch that widens it is parsed in Python."""
-    step = max(len(rows) * _STRETCH_BYTES // (sum(map(len, rows)) or 1), 1)
-    stretches = [rows[start : start + step] for start in range(0, len(rows), step)]
-    kind, slots = _widened(pa.null(), rows[:_SAMPLE_ROWS]), MOST_EMPTY_SLOTS * step / (len(rows) or 1)
+    stretches = list(_stretches(rows.text))
+    kind = _widened(pa.null(), itertools.islice(rows.lines(), _SAMPLE_ROWS))
+    slots = MOST_EMPTY_SLOTS / (len(stretches) or 1)
     fitting = {}
     for at, stretch in enumerate(stretches):
         try:
             fitting[at] = _parsed(stretch, kind, slots)
         except pa.ArrowInvalid:
-            kind, fitting = _widened(kind, stretch), {}
+            kind, fitting = _widened(kind, io.BytesIO(stretch)), {}
     return [fitting[at] if at in fitting else _parsed(each, kind, slots) for at, each in enumerate(stretches)]
 
 
-def _parsed(rows: Sequence[bytes], kind: Any, most_slots: float) -> Any:
-    data = b"\n".join(rows)
-    if (columns := width(kind)) > _NARROW and columns * data.count(b"{") > most_slots:
+def _stretches(text: bytes) -> Iterator[memoryview]:
+    start = 0
+    while start < len(text):
+        end = text.find(b"\n", start + _STRETCH_BYTES) + 1 or len(text)
+        yield memoryview(text)[start:end]
+        start = end
+
+
+def _parsed(text: memoryview, kind: Any, most_slots: float) -> Any:
+    if (columns := width(kind)) > _NARROW and columns * bytes(text).count(b"{") > most_slots:
         raise ValueError
     return pyarrow.json.read_json(
-        pa.BufferReader(data),
-        pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+        pa.BufferReader(text),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
         pyarrow.json.ParseOptions(explicit_schema=pa.schema(kind), unexpected_field_behavior="error"),
     )
 
 
-def _widened(kind: Any, rows: Sequence[bytes]) -> Any:
-    return _holding(kind, list(map(jsontext.decode, rows)), 0)
+def _widened(kind: Any, lines: Iterable[bytes]) -> Any:
+    return _holding(kind, list(map(jsontext.decode, lines)), 0)
 
 
 def _holding(kind: Any, values: list[Any], depth: int) -> Any:

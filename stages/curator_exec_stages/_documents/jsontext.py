@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import json
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, Self, TypedDict
 
 import msgspec
@@ -103,42 +104,41 @@ def strict(line: bytes) -> bytes:
     return _TEXT_OR_CONSTANT.sub(lambda found: found[1] or b"null", line)
 
 
-def decode_field(lines: Sequence[bytes], field: str) -> list[Any]:
-    """One field of each JSON object, without building the others."""
-    with contextlib.suppress(
-        TypeError, ValueError
-    ):  # A row that msgspec refuses, or a name that it cannot look for.
-        return list(map(operator.attrgetter("value"), map(_field_picker(field), lines)))
-    return [row.get(field) for row in decode_fields(lines, (field,))]
+def decode_field(text: bytes, field: str) -> list[Any]:
+    """One field of each line's JSON object, without building the others."""
+    # It fails on a row that msgspec refuses, and on a name that it cannot look for.
+    with contextlib.suppress(TypeError, ValueError):
+        return list(map(operator.attrgetter("value"), _field_picker(field).decode_lines(text)))
+    return [row.get(field) for row in decode_fields(text, (field,))]
 
 
 @functools.lru_cache(maxsize=256)
-def _field_picker(field: str) -> Callable[[bytes], Any]:
+def _field_picker(field: str) -> msgspec.json.Decoder[Any]:
     """A struct is quicker to make than a dictionary."""
     shape = msgspec.defstruct("shape", [("value", Any, None)], rename={"value": field}, gc=False)
-    return msgspec.json.Decoder(shape).decode
+    return msgspec.json.Decoder(shape)
 
 
-def decode_fields(lines: Sequence[bytes], fields: tuple[str, ...]) -> list[dict[str, Any]]:
-    """Each JSON object as a dictionary with those of `fields` that it has, and perhaps others."""
-    pick = _picker(fields)
+def decode_fields(text: bytes, fields: tuple[str, ...]) -> list[dict[str, Any]]:
+    """Each line's JSON object as a dictionary with those of `fields` that it has, and perhaps others."""
+    picker = _picker(fields)
     with contextlib.suppress(msgspec.DecodeError):
-        return list(map(pick, lines))
+        return picker.decode_lines(text)
     rows = []
-    for line in lines:
+    for line in io.BytesIO(text):
         try:
-            rows.append(pick(line))
+            rows.append(picker.decode(line))
         except msgspec.DecodeError:
             rows.append(json.loads(line.decode()))
     return rows
 
 
 @functools.lru_cache(maxsize=256)
-def _picker(fields: tuple[str, ...]) -> Callable[[bytes], Any]:
+def _picker(fields: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
     if not all(isinstance(field, str) and field.isprintable() for field in fields):
-        return decode
+        return msgspec.json.Decoder()
     shape = TypedDict("shape", dict.fromkeys(fields, Any), total=False)  # type: ignore[misc]
-    return msgspec.json.Decoder(shape).decode
+    return msgspec.json.Decoder(shape)
 
 
 def split(text: bytes) -> dict[Any, Raw]:

@@ -89,3 +89,10 @@ class MixedRows:
             by_part[part][row] = edit
         parts = [part.edited(own) if own else part for part, own in zip(self.parts, by_part, strict=True)]
         return type(self)(parts, self.order)
+
+
+def concatenated(stores: Sequence[Store]) -> Store:
+    """All their rows, in the stores' own form if they have the same one."""
+    if not all(stores[0].joins(store) for store in stores):
+        stores = [MixedRows([store], [(0, row) for row in range(len(store))]) for store in stores]
+    return stores[0].join(stores[1:])

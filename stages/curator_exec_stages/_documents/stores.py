@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+import io
+import itertools
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol, Self
 
 import attrs
@@ -51,65 +55,95 @@ class Store(Protocol):
         """These rows, followed by those of `others`."""
 
 
-@attrs.frozen
-class _Listed:
-    rows: list[Any]
+@attrs.frozen(getstate_setstate=False)
+class JsonRows:
+    """Valid JSON objects, as the text of a JSONL file. It is one buffer, so storing or writing it costs nothing per row.
+
+    Attributes:
+        text: Each row, without outer spaces, and then a line feed.
+        sizes: The length of each row with its line feed.
+    """
+
+    text: bytes
+    sizes: array[int]
+
+    @classmethod
+    def of(cls, rows: Sequence[bytes]) -> Self:
+        """The store of `rows`, which have no line ends or outer spaces."""
+        return cls(b"\n".join([*rows, b""]), array("q", [len(row) + 1 for row in rows]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.text, self.sizes)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Releases before 0.3.0 stored a list of rows.
+        made = self.of(state["rows"])
+        JsonRows.__init__(self, made.text, made.sizes)
+
+    def resume_key(self) -> object:
+        return {"rows": list(self.lines())}
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.sizes)
+
+    @functools.cached_property
+    def starts(self) -> array[int]:
+        """Where each row starts in `text`, and where the last one ends."""
+        return array("q", list(itertools.accumulate(self.sizes, initial=0)))
+
+    def lines(self) -> Iterator[bytes]:
+        """Each row, without its line feed."""
+        return map(bytes.rstrip, io.BytesIO(self.text))
 
     def take(self, indices: Sequence[int]) -> Self:
-        rows = self.rows
-        return type(self)([rows[i] for i in indices])
-
-
-@attrs.frozen
-class JsonRows(_Listed):
-    """Valid JSON objects, as bytes without line ends or outer spaces."""
+        text, starts = self.text, self.starts
+        lines = [text[starts[at] : starts[at + 1]] for at in indices]
+        return type(self)(b"".join(lines), array("q", list(map(len, lines))))
 
     def column(self, field: str) -> list[Any]:
-        return jsontext.decode_field(self.rows, field)
+        return jsontext.decode_field(self.text, field)
 
     def dicts(self) -> list[dict[str, Any]]:
-        return [jsontext.decode(line) for line in self.rows]
+        return list(map(jsontext.decode, io.BytesIO(self.text)))
 
     def exact_dicts(self) -> list[dict[str, Any]]:
-        return [jsontext.decode_exactly(line) for line in self.rows]
+        return list(map(jsontext.decode_exactly, io.BytesIO(self.text)))
 
     def view(self, fields: tuple[str, ...]) -> list[dict[str, Any]]:
-        return jsontext.decode_fields(self.rows, fields)
+        return jsontext.decode_fields(self.text, fields)
 
     def select(self, fields: Sequence[str], always: Sequence[str]) -> Self:
-        rows = map(jsontext.split, self.rows)
-        return type(self)([jsontext.join(_selected(row, fields, always, _NULL)) for row in rows])
+        rows = map(jsontext.split, self.lines())
+        return self.of([jsontext.join(_selected(row, fields, always, _NULL)) for row in rows])
 
     def drop(self, fields: Sequence[str]) -> Self:
         rows = []
-        for line in self.rows:
+        for line in self.lines():
             members = jsontext.split(line)
             rows.append(
                 line if members.keys().isdisjoint(fields) else jsontext.join(_dropped(members, fields))
             )
-        return type(self)(rows)
+        return self.of(rows)
 
     def edited(self, edits: Mapping[int, Edit]) -> Self | DictRows:
-        rows = list(self.rows)
+        rows = list(self.lines())
         try:
             for at, edit in edits.items():
                 rows[at] = edited_json(rows[at], edit)
         except TypeError:  # A value with no JSON form, which a Parquet file may still take.
             return DictRows(self.exact_dicts()).edited(edits)
-        return type(self)(rows)
+        return self.of(rows)
 
     def joins(self, other: object) -> bool:
         return isinstance(other, JsonRows)
 
     def join(self, others: Sequence[Any]) -> JsonRows:
         kind = LooseJsonRows if any(isinstance(other, LooseJsonRows) for other in others) else type(self)
-        return kind([row for store in (self, *others) for row in store.rows])
+        sizes = array("q", b"".join(store.sizes for store in (self, *others)))
+        return kind(b"".join(store.text for store in (self, *others)), sizes)
 
 
-@attrs.frozen
+@attrs.frozen(getstate_setstate=False)
 class LooseJsonRows(JsonRows):
     """Rows that may hold the words `NaN` and `Infinity`, which Python writes and JSON does not allow.
 
@@ -118,8 +152,17 @@ class LooseJsonRows(JsonRows):
 
 
 @attrs.frozen
-class DictRows(_Listed):
+class DictRows:
     """Dictionaries whose values nobody else changes."""
+
+    rows: list[dict[str, Any]]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, indices: Sequence[int]) -> Self:
+        rows = self.rows
+        return type(self)([rows[i] for i in indices])
 
     def joins(self, other: object) -> bool:
         return isinstance(other, DictRows)

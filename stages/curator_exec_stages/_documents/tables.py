@@ -19,7 +19,7 @@ def to_arrow(store: Store, locate: Callable[[int], str]) -> Any:
     base, changes = base_and_changes(store)
     table = base.table if isinstance(base, ArrowRows) else None
     if isinstance(base, JsonRows):
-        table = json_table.json_table(base.rows)
+        table = json_table.json_table(base)
     elif isinstance(base, MixedRows) and all(map(_has_types, base.parts)):
         with contextlib.suppress(ValueError):  # The field at fault may be one that has been replaced.
             table = arrow.interleaved([to_arrow(*located) for located in base.locators(locate)], base.order)

@@ -142,7 +142,7 @@ class CsvReader(DocumentReader):
         # Rows are held as JSON, which takes a fraction of the memory of dictionaries. Each repeats the
         # header, so a span is allowed some growth before it is cut again.
         most = self.batch_bytes * (1 if is_compressed(span.file.path) else 2)
-        return batched(self._rows(span), Origin(span.file.shown), JsonRows, len, most)
+        return batched(self._rows(span), Origin(span.file.shown), JsonRows.of, len, most)
 
     def _rows(self, span: Span) -> Iterator[tuple[int, bytes]]:
         path = span.file.shown

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import collections
+import io
 import itertools
 import json
+import operator
 import re
+from array import array
 from collections.abc import Iterator
 
 import msgspec
+
+from curator_exec_stages._documents.stores import JsonRows
 
 MAX_NESTING = 128
 TOO_DEEP = f"values nest more than {MAX_NESTING} deep"
@@ -19,19 +24,25 @@ _ESCAPE = re.compile(rb"\\.")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 
-def plain_rows(block: bytes) -> list[bytes] | None:
+def plain_rows(block: bytes) -> JsonRows | None:
     """The rows, if every line of `block` is a usual one. This is `row_problem` with its loops in compiled code."""
-    rows = list(map(bytes.strip, block.removesuffix(b"\n").split(b"\n")))
+    lines = io.BytesIO(block).readlines()
     try:
-        _drain(map(bytes.decode, itertools.filterfalse(bytes.isascii, rows)))
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            some = rows[start : start + _ROWS_AT_ONCE]
+        block.decode()
+        for start in range(0, len(lines), _ROWS_AT_ONCE):
+            some = lines[start : start + _ROWS_AT_ONCE]
             if _openings(b"".join(some)) > MAX_NESTING and any(map(is_too_deep, some)):
                 return None
-        _drain(map(_skim, rows))
+        _drain(map(_skim, lines))
     except (UnicodeDecodeError, msgspec.DecodeError):
         return None
-    return rows
+    if block.endswith(b"\n") and _all_have(lines, 0, b"{") and _all_have(lines, -2, b"}"):
+        return JsonRows(block, array("q", list(map(len, lines))))
+    return JsonRows.of(list(map(bytes.strip, lines)))
+
+
+def _all_have(lines: list[bytes], position: int, byte: bytes) -> bool:
+    return not bytes(map(operator.itemgetter(position), lines)).strip(byte)
 
 
 def _drain(results: Iterator[object]) -> None:

@@ -8,6 +8,7 @@ import functools
 import io
 import itertools
 import re
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any
 
@@ -143,18 +144,18 @@ class JsonlReader(DocumentReader):
 
     def _batch(self, stream: IO[bytes], size: int, origin: Origin, first: int) -> tuple[Sized, int]:
         """The rows that begin in the next `size` bytes, and the number of the line after them."""
-        rows: list[bytes] = []
-        numbers: list[int] = []
-        left, form = size, JsonRows
+        blocks: list[JsonRows] = []
+        numbers, left = array("q"), size
         while left > 0 and (block := stream.read(min(left, _BLOCK_BYTES))):
             if not block.endswith(b"\n"):  # An overlong line is cut just past the limit.
                 block += stream.readline(self._max_line_bytes + len(b"\r\n") + 1)
             left -= len(block)
-            if len(block) <= self._max_line_bytes and (lines := plain_rows(block)):
-                rows += lines
-                numbers += range(first, first + len(lines))
+            if len(block) <= self._max_line_bytes and (plain := plain_rows(block)):
+                blocks.append(plain)
+                numbers.fromlist(list(range(first, first + len(plain))))
+                first += len(plain)
             else:
-                lines, form = io.BytesIO(block).readlines(), LooseJsonRows
+                lines, rows = io.BytesIO(block).readlines(), []
                 for number, line in enumerate(lines, first):
                     # Any line may have a byte-order mark, since files get concatenated.
                     row = line.removeprefix(codecs.BOM_UTF8).strip()
@@ -169,8 +170,9 @@ class JsonlReader(DocumentReader):
                 while rest and not rest.endswith(b"\n"):  # The end of an overlong line that was skipped.
                     rest = stream.readline(_BLOCK_BYTES)
                     left -= len(rest)
-            first += len(lines)
-        return (from_store(form(rows), origin, numbers), size - left), first
+                blocks.append(LooseJsonRows.of(rows))
+                first += len(lines)
+        return (from_store(JsonRows.of([]).join(blocks), origin, numbers), size - left), first
 
     def _problem(self, line: bytes, row: bytes) -> str:
         if len(line) > self._max_line_bytes and len(line.rstrip(b"\r\n")) > self._max_line_bytes:
@@ -196,7 +198,7 @@ class JsonlReader(DocumentReader):
                 else:
                     yield number, item
 
-        return batched(rows(), origin, LooseJsonRows, len, self.batch_bytes)
+        return batched(rows(), origin, LooseJsonRows.of, len, self.batch_bytes)
 
 
 def _refuse_other_formats(start: bytes, path: str) -> None:

@@ -11,7 +11,7 @@ from curator_exec_stages._base.output_folder import Mode
 from curator_exec_stages._base.storage import Options, PathLike
 from curator_exec_stages._base.writing import DocumentWriter
 from curator_exec_stages._documents import DocumentBatch
-from curator_exec_stages._documents.convert import json_lines
+from curator_exec_stages._documents.convert import json_text
 from curator_exec_stages._formats.jsonl import JsonlReader
 
 
@@ -50,4 +50,4 @@ class JsonlWriter(DocumentWriter):
         self.compression = compression
 
     def encode(self, batch: DocumentBatch) -> bytes:
-        return packing.compress(b"\n".join([*json_lines(batch), b""]), self.compression)
+        return packing.compress(json_text(batch), self.compression)

@@ -38,7 +38,7 @@ class CuttingTokenizer:
 
     def __init__(self, model: ModelFolder, definition: str, max_tokens: int) -> None:
         self._tokenizer, self.max_tokens = Tokenizer(definition), max_tokens
-        saved = jsontext.decode_field([definition.encode()], "truncation")[0] or {}
+        saved = jsontext.decode(bytes(jsontext.split(definition.encode()).get("truncation", b"null"))) or {}
         side = model.json("tokenizer_config.json").get("truncation_side", saved.get("direction", "right"))
         self._keeps_end = side.lower() == "left"
         # The special tokens around a text are those that an empty text shares with any other.

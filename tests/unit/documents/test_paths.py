@@ -22,7 +22,7 @@ ROWS = [
 
 
 def from_lines(*lines):
-    return from_store(JsonRows(list(lines)), Origin("a.jsonl"), range(1, len(lines) + 1))
+    return from_store(JsonRows.of(lines), Origin("a.jsonl"), range(1, len(lines) + 1))
 
 
 def as_json(rows):
@@ -180,7 +180,7 @@ def test_rows_with_ever_new_keys_are_refused_as_columns(row, message):
 
 
 def test_a_batch_names_the_files_of_the_rows_that_it_has():
-    a, b = (from_store(JsonRows([b"{}"]), Origin(path), [1]) for path in ("a.jsonl", "b.jsonl"))
+    a, b = (from_store(JsonRows.of([b"{}"]), Origin(path), [1]) for path in ("a.jsonl", "b.jsonl"))
     batch = DocumentBatch.concat([b, DocumentBatch([{}], name="made"), a, b])
     assert batch.source_files == ("b.jsonl", "a.jsonl")
     assert batch.take([1]).source_files == ()
@@ -189,7 +189,7 @@ def test_a_batch_names_the_files_of_the_rows_that_it_has():
 def test_nan_is_read_as_a_number_and_written_as_null():
     line = b'{"a":NaN,"b":[-Infinity,1.10],"NaN":"\\"NaN\\\\","c":Infinity}'
     batch = DocumentBatch.concat(
-        [from_lines(b"{}"), from_store(LooseJsonRows([line]), Origin("b.jsonl"), [1])]
+        [from_lines(b"{}"), from_store(LooseJsonRows.of([line]), Origin("b.jsonl"), [1])]
     )
     assert batch.column("c") == [None, float("inf")]
     strict = b'{"a":null,"b":[null,1.10],"NaN":"\\"NaN\\\\","c":null}'

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from curator_exec.toolkit import describe, digest
 from curator_exec_stages import DocumentBatch, JsonlReader, JsonlWriter, ParquetReader
 
 ROWS = [{"id": n, "text": text} for n, text in enumerate(["a", None, "c"])]
@@ -89,3 +90,17 @@ def test_times_from_numpy_and_pandas_are_written_as_text(written):
 def test_misuse_is_explained(misuse, message):
     with pytest.raises((TypeError, ValueError, IndexError), match=message):
         misuse(DocumentBatch(ROWS))
+
+
+def test_a_checkpoint_knows_a_batch_as_release_0_2_did(put, batches):
+    batch = DocumentBatch([{"a": 1}], name="x")
+    assert digest(describe(batch)) == "9ad3577510f978db0a6edc4007004d02"
+    assert batch.column("a") == [1]
+    assert digest(describe(batch)) == "9ad3577510f978db0a6edc4007004d02"
+    assert digest(describe(batch.with_column("c", [2]))) == "c108f99007be6d891260684b807852f6"
+    (read,) = batches(JsonlReader(put("a.jsonl", b'{"a": 1}\n')))
+    assert describe(read) == (
+        f"DocumentBatch{{'_changes': {{}}, '_origins': [Origin{{'offset': 0, 'path': {read.source_files[0]!a}, "
+        "'unit': 'line'}], '_places': [1], '_store': JsonRows{'rows': [bytes(6903fb303cd60ccb0a2b9c2592fa773b)]}, "
+        "'name': 'a'}"
+    )

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import io
 import pickle
+from array import array
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from curator_exec_stages._base.reading import value_size
-from curator_exec_stages._documents.batch import DocumentBatch, _assemble, with_store
+from curator_exec_stages._documents.batch import DocumentBatch, _assemble
 from curator_exec_stages._documents.changed import base_and_changes
-from curator_exec_stages._documents.mixed import MixedRows
-from curator_exec_stages._documents.origin import NUMBER_BITS
+from curator_exec_stages._documents.mixed import MixedRows, concatenated
+from curator_exec_stages._documents.origin import NUMBER_BITS, Origin
 from curator_exec_stages._documents.stores import ArrowRows, JsonRows, Store
 
 _BYTES_PER_ROW = 128  # What a row takes in memory beside its data.
@@ -22,20 +23,42 @@ _MOST_UNUSED_ORIGINS = 64
 
 def taken(batch: DocumentBatch, positions: NDArray[np.intp]) -> DocumentBatch:
     """Some of the rows, without the files that none of them came from, which would multiply with every round."""
-    batch = batch._picked(positions.tolist())
-    if len(batch._origins) <= _MOST_UNUSED_ORIGINS:
-        return batch
-    origins, numbers = np.divmod(np.array(batch._places, np.int64), 1 << NUMBER_BITS)
-    used, origins = np.unique(origins, return_inverse=True)
-    own = tuple(batch._origins[index] for index in used.tolist())
-    return _assemble(None, batch._store, {}, own, (origins << NUMBER_BITS | numbers).tolist())
+    store, origins, places = batch._store, batch._origins, _places(batch)[positions]
+    if len(origins) > _MOST_UNUSED_ORIGINS:
+        indices, numbers = np.divmod(places, 1 << NUMBER_BITS)
+        used, indices = np.unique(indices, return_inverse=True)
+        origins, places = tuple(origins[at] for at in used.tolist()), indices << NUMBER_BITS | numbers
+    some = _gathered(store, positions) if isinstance(store, JsonRows) else store.take(positions.tolist())
+    return _assemble(batch.name, some, {}, origins, array("q", places.tobytes()))
+
+
+def _gathered(store: JsonRows, positions: NDArray[np.intp]) -> JsonRows:
+    """`store.take`, without a Python object for each row."""
+    import pyarrow as pa
+
+    from curator_exec_stages._documents.arrays import from_numpy
+
+    buffers = [None, pa.py_buffer(store.starts), pa.py_buffer(store.text)]
+    lines = pa.Array.from_buffers(pa.large_binary(), len(store), buffers).take(from_numpy(positions))
+    sizes = np.frombuffer(store.sizes, np.int64)[positions]
+    return type(store)(lines.buffers()[2][: sizes.sum()].to_pybytes(), array("q", sizes.tobytes()))
+
+
+def _places(batch: DocumentBatch) -> NDArray[np.int64]:
+    return np.frombuffer(batch._places, np.int64)
 
 
 def joined(batches: Sequence[DocumentBatch]) -> DocumentBatch:
     """All the rows, with one store for each form, however many batches they were in."""
-    batch = DocumentBatch.concat(batches)
-    store = batch._store
-    return with_store(batch, _by_form(store) if isinstance(store, MixedRows) else _in_one_chunk(store))
+    filled = list(filter(len, batches)) or batches[:1]
+    origins: list[Origin] = []
+    places = array("q")
+    for batch in filled:
+        places.frombytes((_places(batch) + (len(origins) << NUMBER_BITS)).tobytes())
+        origins += batch._origins
+    store = concatenated([batch._store for batch in filled]) if filled[1:] else filled[0]._store
+    store = _by_form(store) if isinstance(store, MixedRows) else _in_one_chunk(store)
+    return _assemble(batches[0].name, store, {}, tuple(origins), places)
 
 
 def _by_form(mixed: MixedRows) -> Store:
@@ -72,7 +95,7 @@ def row_weights(batch: DocumentBatch) -> NDArray[np.int64]:
 def _row_bytes(whole: Store) -> list[int]:
     store, changed = base_and_changes(whole)
     if isinstance(store, JsonRows):
-        sizes = list(map(len, store.rows))
+        sizes = [size - 1 for size in store.sizes]
     elif isinstance(store, MixedRows):
         sizes = store.gather(list(map(_row_bytes, store.parts)))
     else:
@@ -91,7 +114,7 @@ def _data_bytes(whole: Store) -> int:
     store, changed = base_and_changes(whole)
     changes = _pickled_size(changed) if changed else 0
     if isinstance(store, JsonRows):
-        return changes + sum(map(len, store.rows))
+        return changes + len(store.text) - len(store)
     if isinstance(store, ArrowRows):
         return changes + int(store.table.nbytes)
     if isinstance(store, MixedRows):
