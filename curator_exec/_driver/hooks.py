@@ -91,9 +91,16 @@ def _as_seen_by(stage: str, spec: PipelineSpec, run: RunInfo, claims: Iterable[s
     names = [each.name for each in spec.with_hooks]
     branch = spec.with_hooks[position := names.index(stage)].branch
     is_last = all(routes.apart(branch, later.branch) for later in spec.stages[position + 1 :])
-    follows = any(isinstance(earlier, BarrierSpec) for earlier in spec.stages[:position])
+    earlier = spec.stages[:position]
+    follows = type(earlier[-1].stage) if earlier and earlier[-1].branch == branch else None
     return attrs.evolve(
-        run, stage=stage, claimed=frozenset(claimed), notes=notes, is_last=is_last, follows_barrier=follows
+        run,
+        stage=stage,
+        claimed=frozenset(claimed),
+        notes=notes,
+        is_last=is_last,
+        follows=follows,
+        follows_barrier=any(isinstance(each, BarrierSpec) for each in earlier),
     )
 
 

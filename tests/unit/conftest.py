@@ -7,7 +7,7 @@ import pytest
 
 from curator_exec import Pipeline
 from curator_exec_stages import DocumentBatch
-from curator_exec_stages._base.exchange import rounds, runs
+from curator_exec_stages._base.exchange import rounds, shares
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def shrink(monkeypatch):
 
     def apply(job_bytes, fan_bits=2):
         monkeypatch.setattr(rounds, "JOB_BYTES", job_bytes)
-        monkeypatch.setattr(runs, "FAN_BITS", fan_bits)
+        monkeypatch.setattr(shares, "FAN_BITS", fan_bits)
 
     return apply
 

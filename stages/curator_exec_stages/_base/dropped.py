@@ -83,7 +83,7 @@ class DroppedRowsWriter(ProcessingStage[Any, Any]):
         else:
             rows = DocumentBatch(row if isinstance(row, Mapping) else {"task": row} for row in drops.rows)
             sources = [drops.source] * len(rows)
-        columns = [stage] * len(rows), map(str, drops.reasons), map(self._plain, drops.values), sources
+        columns: Any = [stage] * len(rows), map(str, drops.reasons), map(self._plain, drops.values), sources
         for field, values in zip(_FIELDS, columns, strict=True):
             rows = _with_field(rows, field, values)
         return rows

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from curator_exec.toolkit import checks
@@ -25,33 +25,38 @@ def field_list(fields: str | Sequence[str]) -> tuple[str, ...]:
     return (fields,) if isinstance(fields, str) else tuple(fields)
 
 
+def _utf8(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
 def key_digests(
-    batch: DocumentBatch, fields: str | Sequence[str], *, blank: tuple[Any, ...] = ()
+    batch: DocumentBatch,
+    fields: str | Sequence[str],
+    *,
+    blank: tuple[Any, ...] = (),
+    spell: Callable[[str], bytes] = _utf8,
 ) -> list[bytes | None]:
     """The SHA-256 of each row's key; None where each field has one of the `blank` values.
 
     Values are equal as JSON: the order of an object's members and the spelling of a number do not matter, and
-    an absent field is null. Splits are made from these digests, so they must never change.
+    an absent field is null. Splits are made from these digests, so they must never change. `spell` gives the
+    bytes that are hashed for a key that is one text.
     """
     columns = list(map(batch.column, field_list(fields)))
     if len(columns) == 1 and set(map(type, columns[0])) == {str}:
-        return [None if text in blank else _text_digest(text) for text in columns[0]]
+        return [None if text in blank else hashlib.sha256(spell(text)).digest() for text in columns[0]]
     digests: list[bytes | None] = []
     try:
         for values in zip(*columns, strict=True):
             if all(isinstance(value, str | None) and value in blank for value in values):
                 digests.append(None)
             elif len(values) == 1 and isinstance(values[0], str):
-                digests.append(_text_digest(values[0]))
+                digests.append(hashlib.sha256(spell(values[0])).digest())
             else:  # No text starts with this byte.
                 digests.append(hashlib.sha256(b"\xff" + _encode(_canonical(values)).encode()).digest())
     except TypeError as error:
         raise TypeError(f"{batch.locate(len(digests))}: {error}") from None
     return digests
-
-
-def _text_digest(text: str) -> bytes:
-    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).digest()
 
 
 def _canonical(value: Any) -> Any:

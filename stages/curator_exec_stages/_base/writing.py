@@ -127,9 +127,9 @@ class DocumentWriter(FileWriter[DocumentBatch]):
 
     def after_run(self, run: RunInfo) -> None:
         require_fields(run)
-        self._folder.seal(self._finish(self._folder.settle(run)))
+        self._folder.seal(self._finish(run, self._folder.settle(run)))
 
-    def _finish(self, files: Mapping[str, Location]) -> Mapping[str, str]:
+    def _finish(self, run: RunInfo, files: Mapping[str, Location]) -> Mapping[str, str]:
         """On the driver: check or adjust the files as a whole. Returns the manifest's `partition_types`."""
         return {}
 

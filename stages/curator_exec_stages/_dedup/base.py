@@ -35,6 +35,7 @@ class Dedup(StageWithReference):
     _is_base = True
     _kind = "dedup"
     _reason: ClassVar[str]
+    _job_modules = ("curator_exec_stages._dedup.pairs", "curator_exec_stages._dedup.json_digests")
 
     id_field: str = "id"
     reference: Any = None
@@ -88,21 +89,23 @@ class Dedup(StageWithReference):
         return pairs_by_key
 
     def _index(self, store: Store, batch: DocumentBatch) -> Part:
-        return self._matching().index(store, batch, store.save("rows", batch))
+        return self._matching().index(store, batch, store.save_rows(batch))
 
     def _index_reference(self, store: Store, batch: DocumentBatch) -> Part:
         return self._matching().index(store, batch, "")
 
     def _program(self, parts: Sequence[Any]) -> Program[list[Any]]:
         """The `Matching` comes before the parts, so that a resumed program goes on as it began."""
-        from curator_exec_stages._dedup import migration, reindexing
+        from curator_exec_stages._dedup import reindexing
         from curator_exec_stages._dedup.index import Matching
 
         if isinstance(parts[0], Matching):
             matching, *parts = parts
             is_indexed = all(reindexing.is_current(part, matching) for part in parts)
         else:
-            matching, is_indexed = self._matching(), migration.was_indexed(parts)
+            from curator_exec_stages._dedup.migration import was_indexed
+
+            matching, is_indexed = self._matching(), was_indexed(parts)
         if not is_indexed:
             parts = yield from reindexing.indexed_again(parts, matching, self._reference)
         self._require_fields(parts)

@@ -15,9 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from curator_exec import persistence
-from curator_exec_stages._base.exchange.removal import Group, Rows, Verdicts, addressed_to, group_shares
+from curator_exec_stages._base.exchange.groups import Group, Verdicts, group_shares
+from curator_exec_stages._base.exchange.removal import Rows, addressed_to
 from curator_exec_stages._base.exchange.rounds import Program, job, joined_if_small
-from curator_exec_stages._base.exchange.runs import Run, Share, Table, flat, read_share, write_run
+from curator_exec_stages._base.exchange.runs import Table, read_share, write_run
+from curator_exec_stages._base.exchange.shares import Run, Share, flat
 from curator_exec_stages._base.exchange.store import Store, size_of
 from curator_exec_stages._dedup.index import Indexed
 from curator_exec_stages._dedup.record import Explanation

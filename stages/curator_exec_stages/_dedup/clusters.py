@@ -19,9 +19,12 @@ from numpy.typing import NDArray
 
 from curator_exec import CuratorError
 from curator_exec_stages._base.exchange import rounds
-from curator_exec_stages._base.exchange.removal import Group, Rows, addressed_to
+from curator_exec_stages._base.exchange.groups import Group
+from curator_exec_stages._base.exchange.regrouping import ranges_of
+from curator_exec_stages._base.exchange.removal import Rows, addressed_to
 from curator_exec_stages._base.exchange.rounds import Program, job
-from curator_exec_stages._base.exchange.runs import Run, Share, Table, flat, mix, ranges_of, write_run
+from curator_exec_stages._base.exchange.runs import Table, mix, write_run
+from curator_exec_stages._base.exchange.shares import Run, Share, flat
 from curator_exec_stages._base.exchange.sorting import read_sorted
 from curator_exec_stages._base.exchange.store import Store
 from curator_exec_stages._dedup import centres

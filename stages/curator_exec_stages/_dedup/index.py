@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import attrs
-import numpy as np
 
 from curator_exec import count
 from curator_exec_stages._base.exchange.parts import Part
-from curator_exec_stages._base.exchange.removal import ENTRY, hashed_entries, store_entries
 from curator_exec_stages._base.exchange.store import Store, size_of
 from curator_exec_stages._base.fields import survey_fields
 from curator_exec_stages._base.keys import key_digests
 from curator_exec_stages._base.storage import digest
-from curator_exec_stages._dedup import bands, minhash
 from curator_exec_stages._dedup.labels import labels_of
-from curator_exec_stages._dedup.ngrams import Hashes
 from curator_exec_stages._dedup.texts import texts_of
 from curator_exec_stages._documents.batch import DocumentBatch
 
-_ROWS_IN_A_RUN = 1 << 15  # Keys take more memory than short texts do.
+if TYPE_CHECKING:  # The driver plans with these classes, and needs no NumPy for that.
+    from curator_exec_stages._dedup.ngrams import Hashes
+
 _VERSION = 2  # Raise it when a batch would be indexed in another way.
 
 
@@ -50,21 +48,29 @@ class Matching:
 
     def similarity(self, first: Hashes, second: Hashes) -> float:
         """Of two rows, from their shingles."""
+        from curator_exec_stages._dedup import minhash
+
         return minhash.jaccard(first, second)
 
     def index(self, store: Store, batch: DocumentBatch, rows: str) -> Indexed:
         """Store what is needed to match the rows of `batch`. `rows` is the file that holds the batch, if any."""
+        from curator_exec_stages._base.exchange.removal import hashed_entries, store_entries
+        from curator_exec_stages._dedup.shingles import index_texts
+
         shingles = ""
         if self.ngram is None:
-            entries = hashed_entries(key_digests(batch, self.fields, blank=(None, "")))
+            entries = hashed_entries(self._digests(batch))
             keys, with_text = store_entries(store, entries), len(entries)
         else:
             texts = texts_of(batch, self.fields)
-            keys, shingles = _index_texts(store, texts, self.ngram, self.threshold)
+            keys, shingles = index_texts(store, texts, self.ngram, self.threshold)
             with_text = sum(map(bool, texts))
         if with_text < len(batch):
             count("rows_without_text", len(batch) - with_text)
         return self._part(store, batch, rows, keys, shingles)
+
+    def _digests(self, batch: DocumentBatch) -> list[bytes | None]:
+        return key_digests(batch, self.fields, blank=(None, ""))
 
     def _part(
         self, store: Store, batch: DocumentBatch, rows: str, keys: tuple[str, ...], shingles: str
@@ -82,6 +88,15 @@ class Matching:
         )
 
 
+class ExactMatching(Matching):
+    """That of exact dedup without an index. Its digests are quicker to make, and do not mix with `key_digests`."""
+
+    def _digests(self, batch: DocumentBatch) -> list[bytes | None]:
+        from curator_exec_stages._dedup.json_digests import json_digests
+
+        return json_digests(batch, self.fields[0]) if len(self.fields) == 1 else super()._digests(batch)
+
+
 @attrs.frozen(kw_only=True, slots=False)
 class Indexed(Part):
     """A stored batch, and the files with its rows' shingles and labels. A file that is not needed is "".
@@ -93,32 +108,3 @@ class Indexed(Part):
     shingles: str
     labels: str
     signature: str = ""
-
-
-class Shingles:
-    """The shingles of one batch's rows."""
-
-    def __init__(self, store: Store, name: str) -> None:
-        ends, hashes = store.read(name)
-        self.ends = np.frombuffer(ends, "<i8")
-        self.hashes = np.frombuffer(hashes, "<u8")
-
-    def __getitem__(self, row: int) -> Hashes:
-        return self.hashes[self.ends[row] : self.ends[row + 1]]
-
-
-def _index_texts(
-    store: Store, texts: Sequence[str | None], ngram: int, threshold: float
-) -> tuple[tuple[str, ...], str]:
-    present = [row for row, text in enumerate(texts) if text]
-    keys: list[str] = []
-    sizes, hashes = np.zeros(len(texts) + 1, "<i8"), []
-    for start in range(0, len(present), _ROWS_IN_A_RUN):
-        rows, entries = present[start : start + _ROWS_IN_A_RUN], []
-        for found in minhash.shingled([texts[row] or "" for row in rows], ngram):
-            own, rows = rows[: len(found.sizes)], rows[len(found.sizes) :]
-            entries.append(bands.fuzzy_entries(found, own, threshold))
-            sizes[1:][own] = found.sizes
-            hashes.append(found.hashes.astype("<u8", copy=False))
-        keys += store_entries(store, np.concatenate(entries, dtype=ENTRY))
-    return tuple(keys), store.write("shingles", [np.cumsum(sizes).tobytes(), b"".join(hashes)])

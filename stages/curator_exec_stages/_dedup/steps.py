@@ -18,7 +18,7 @@ from curator_exec_stages._formats.reference import PieceReader
 from curator_exec_stages._formats.reference_steps import IndexReference, ListReference
 
 if TYPE_CHECKING:
-    from curator_exec_stages._base.exchange.removal import Pruning
+    from curator_exec_stages._base.exchange.groups import Pruning
     from curator_exec_stages._dedup.migration import Plan, Removal
 
 
@@ -101,10 +101,10 @@ class JoinPairs(stage.Advance):
     _stage: Dedup
 
     def regroup(self, tasks: list[Any]) -> list[Any]:
-        from curator_exec_stages._dedup import migration
+        if tasks and hasattr(tasks[0], "pairs"):  # A `Partition` of release 0.1.0.
+            from curator_exec_stages._dedup.migration import Plan
 
-        if tasks and isinstance(tasks[0], migration.Partition):
-            parts = migration.Plan(self._folder.store, tasks[0].plan).parts
+            parts = Plan(self._folder.store, tasks[0].plan).parts
             return self._rounds.start([self._stage._matching(), *parts])
         return super().regroup(tasks)
 
@@ -119,7 +119,8 @@ class Remove(stage.Emit):
         return self._record_file().declared_paths() if self._stage.removed_path else ()
 
     def process(self, task: Pruning | Removal) -> DocumentBatch:
-        from curator_exec_stages._base.exchange.removal import Pruning, dropping
+        from curator_exec_stages._base.exchange.groups import Pruning
+        from curator_exec_stages._base.exchange.removal import dropping
 
         batch: DocumentBatch = self._folder.store.load(task.rows)
         if isinstance(task, Pruning):
@@ -146,9 +147,10 @@ class Remove(stage.Emit):
         return SideFile(path, options, argument="removed_path", recognize=record.is_record)
 
     def _matches(self, task: Pruning, batch: DocumentBatch) -> Any:
+        from curator_exec_stages._base.exchange.removal import read_verdicts
         from curator_exec_stages._dedup.chains import MATCH
 
-        matches = task.removed(self._folder.store, MATCH)
+        matches = read_verdicts(self._folder.store, task, MATCH)
         if self._stage._matching().is_verified:
             count("pairs_compared", task.pairs_compared)
         if len(matches) and task.record and self._stage.removed_path:

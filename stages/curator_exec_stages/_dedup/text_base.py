@@ -67,13 +67,15 @@ class TextDedup(Dedup):
         return super()._known_reason if self._reference else "in_index"
 
     def _matching(self) -> Matching:
-        from curator_exec_stages._dedup.index import Matching
-        from curator_exec_stages._dedup.lasting.entries import LastingMatching
+        from curator_exec_stages._dedup.index import ExactMatching, Matching
 
         (threshold, ngram), fields = self._similarity(), tuple(self._fields())
         if self._lasting:  # A later run may have to name these rows.
+            from curator_exec_stages._dedup.lasting.entries import LastingMatching
+
             return LastingMatching(fields=fields, threshold=threshold, ngram=ngram, id_field=self.id_field)
-        return Matching(fields=fields, threshold=threshold, ngram=ngram, id_field=self._label_field)
+        kind = Matching if ngram else ExactMatching
+        return kind(fields=fields, threshold=threshold, ngram=ngram, id_field=self._label_field)
 
     def _program(self, parts: Sequence[Any]) -> Program[list[Any]]:
         if not self._lasting:

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from curator_exec import count
 from curator_exec_stages._base.exchange.store import Store
 from curator_exec_stages._base.fields import FieldError
-from curator_exec_stages._dedup.index import Indexed, Matching, Shingles
+from curator_exec_stages._dedup.index import Indexed, Matching
 from curator_exec_stages._dedup.labels import labels_of, read_label
 from curator_exec_stages._dedup.ngrams import Hashes, Offsets
+from curator_exec_stages._dedup.shingles import Shingles
 from curator_exec_stages._documents.arrays import list_items, row_of_item
 from curator_exec_stages._documents.batch import DocumentBatch
 

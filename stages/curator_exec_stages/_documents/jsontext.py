@@ -12,12 +12,14 @@ import io
 import json
 import operator
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, TypedDict
 
 import msgspec
 
 Raw = msgspec.Raw
+NULL = Raw(b"null")
+REFUSALS = (TypeError, ValueError)  # Of a row that msgspec does not take, or a name that it cannot look for.
 _decode = msgspec.json.Decoder().decode
 _decode_parts = msgspec.json.Decoder(dict[str, Raw] | list[Raw]).decode
 _BETWEEN_TOKENS = re.compile(r"[\s,:]*")
@@ -106,17 +108,22 @@ def strict(line: bytes) -> bytes:
 
 def decode_field(text: bytes, field: str) -> list[Any]:
     """One field of each line's JSON object, without building the others."""
-    # It fails on a row that msgspec refuses, and on a name that it cannot look for.
-    with contextlib.suppress(TypeError, ValueError):
-        return list(map(operator.attrgetter("value"), _field_picker(field).decode_lines(text)))
+    with contextlib.suppress(*REFUSALS):
+        return _field_picker(field, Any)(text)
     return [row.get(field) for row in decode_fields(text, (field,))]
 
 
+def raw_field(text: bytes, field: str) -> list[Raw]:
+    """As `decode_field`, but each value stays JSON text. It may raise one of `REFUSALS`."""
+    return _field_picker(field, Raw)(text)
+
+
 @functools.lru_cache(maxsize=256)
-def _field_picker(field: str) -> msgspec.json.Decoder[Any]:
+def _field_picker(field: str, kind: Any) -> Callable[[bytes], list[Any]]:
     """A struct is quicker to make than a dictionary."""
-    shape = msgspec.defstruct("shape", [("value", Any, None)], rename={"value": field}, gc=False)
-    return msgspec.json.Decoder(shape)
+    value = ("value", kind, NULL if kind is Raw else None)
+    decoder = msgspec.json.Decoder(msgspec.defstruct("shape", [value], rename={"value": field}, gc=False))
+    return lambda text: list(map(operator.attrgetter("value"), decoder.decode_lines(text)))
 
 
 def decode_fields(text: bytes, fields: tuple[str, ...]) -> list[dict[str, Any]]:

@@ -16,8 +16,6 @@ from curator_exec_stages._documents.edits import Edit, edited_json, edited_value
 from curator_exec_stages._documents.features import features_of, with_features
 from curator_exec_stages._documents.values import copied
 
-_NULL = jsontext.Raw(b"null")
-
 
 class Store(Protocol):
     """Rows in one form, which is the one that they were read in. A store never changes."""
@@ -114,7 +112,7 @@ class JsonRows:
 
     def select(self, fields: Sequence[str], always: Sequence[str]) -> Self:
         rows = map(jsontext.split, self.lines())
-        return self.of([jsontext.join(_selected(row, fields, always, _NULL)) for row in rows])
+        return self.of([jsontext.join(_selected(row, fields, always, jsontext.NULL)) for row in rows])
 
     def drop(self, fields: Sequence[str]) -> Self:
         rows = []

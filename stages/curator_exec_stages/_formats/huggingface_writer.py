@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from curator_exec import SpecError
+from curator_exec import RunInfo, SpecError
 from curator_exec.storage import Location
 from curator_exec.toolkit import checks
 from curator_exec_stages._base.fields import FIELD
@@ -89,10 +89,10 @@ class HuggingFaceWriter(ParquetWriter):
                     )
         return super().process(task)
 
-    def _finish(self, files: Mapping[str, Location]) -> Mapping[str, str]:
+    def _finish(self, run: RunInfo, files: Mapping[str, Location]) -> Mapping[str, str]:
         import yaml
 
-        partition_types = super()._finish(files)
+        partition_types = super()._finish(run, files)
         data_files = _data_files([name for name in files if name.endswith(self.extension)])
         if data_files and self._folder.is_complete:
             fields, text = _read_card(self._folder.location / _CARD)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from curator_exec import storage
-from curator_exec.toolkit import checks
+from curator_exec import RunInfo, claim_output, storage
+from curator_exec.toolkit import checks, digest
 from curator_exec_stages._base.options import refuse
 from curator_exec_stages._base.output_folder import Mode
 from curator_exec_stages._base.storage import Options, PathLike
@@ -100,13 +100,27 @@ class ParquetWriter(DocumentWriter):
         if not table.num_columns:
             table = pa.table({schemas.PLACEHOLDER.name: pa.nulls(len(batch))})
         table = schemas.in_microseconds(table, keep={*columns, *(str(location[0]) for location in nested)})
-        return parquet_dataset.encode(schemas.storable(table), batch, self.compression, in_folders)
+        table = schemas.storable(table)
+        claim_output("", self._schema_note(bytes(table.schema.remove_metadata().serialize())))
+        return parquet_dataset.encode(table, batch, self.compression, in_folders)
 
-    def _finish(self, files: Mapping[str, storage.Location]) -> Mapping[str, str]:
+    def _schema_note(self, schema: bytes = b"") -> str:
+        """It names the folder too, since a filter may have writers of its own."""
+        return f"schema:{digest(self._folder.path)}:{digest(schema) if schema else ''}"
+
+    def _finish(self, run: RunInfo, files: Mapping[str, storage.Location]) -> Mapping[str, str]:
+        ours = {name: file for name, file in files.items() if name.endswith(self.extension)}
+        if not self.partition_by and self._have_one_schema(run, ours):
+            return {}
         from curator_exec_stages._formats import parquet_dataset
 
-        ours = {name: file for name, file in files.items() if name.endswith(self.extension)}
         return parquet_dataset.unify(ours, self._folder, self.compression)
+
+    def _have_one_schema(self, run: RunInfo, names: Iterable[str]) -> bool:
+        """Whether the workers' notes prove it, so that the driver need not open every file."""
+        prefix = f"\0{self._schema_note()}"
+        are_new = not run.resumed and all((self._folder.location / name).path in run.notes for name in names)
+        return are_new and sum(claim.startswith(prefix) for claim in run.claimed) == 1
 
 
 def _are_casts(types: Any) -> bool:

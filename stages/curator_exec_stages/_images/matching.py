@@ -14,22 +14,12 @@ from typing import Any
 import numpy as np
 
 from curator_exec_stages._base.exchange import removal
+from curator_exec_stages._base.exchange.groups import Group, for_each_group, groups_of, key_runs
 from curator_exec_stages._base.exchange.parts import Part
+from curator_exec_stages._base.exchange.regrouping import ranges_of, regroup
 from curator_exec_stages._base.exchange.rounds import Program, job
-from curator_exec_stages._base.exchange.runs import (
-    Keys,
-    Run,
-    Share,
-    Table,
-    bits_to_split,
-    flat,
-    mix,
-    ranges_of,
-    read_share,
-    regroup,
-    total_size,
-    write_run,
-)
+from curator_exec_stages._base.exchange.runs import Keys, Table, mix, read_share, write_run
+from curator_exec_stages._base.exchange.shares import Run, Share, bits_to_split, flat, total_size
 from curator_exec_stages._base.exchange.sorting import read_sorted
 from curator_exec_stages._base.exchange.store import Store
 from curator_exec_stages._images import search
@@ -46,8 +36,8 @@ def store_fingerprints(store: Store, images: Sequence[Fingerprint]) -> tuple[str
 
 def find_copies(parts: Sequence[Part], max_distance: int) -> Program[list[list[str]]]:
     """The program of `ImageDuplicatesFinder`. Its one task is the files that hold the list's rows, in input order."""
-    groups = removal.groups_of(parts)
-    runs = removal.key_runs(groups)
+    groups = groups_of(parts)
+    runs = key_runs(groups)
     bits = bits_to_split(total_size(runs))
     shares = yield from regroup(runs, bits)
     plan = (
@@ -69,7 +59,7 @@ def find_copies(parts: Sequence[Part], max_distance: int) -> Program[list[list[s
         moved = yield [job(_move, share, labels.get(index)) for index, share in shares.items()]
         sets = yield from ranges_of(flat(moved))
     copies = flat((yield [job(_decide, share, max_distance, groups[0].bits) for share in sets]))
-    found = yield from removal.for_each_group(groups, copies, _collect)
+    found = yield from for_each_group(groups, copies, _collect)
     return [[name for names in found.values() for name in names]]
 
 
@@ -175,5 +165,5 @@ def _originals(
         yield hashed[position].look, (hashed[nearest], apart)
 
 
-def _collect(store: Store, group: removal.Group[Part], share: Share) -> list[str]:
+def _collect(store: Store, group: Group[Part], share: Share) -> list[str]:
     return [store.save("list", table.values) for table in read_sorted(store, share)]

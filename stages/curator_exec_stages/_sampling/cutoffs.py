@@ -15,8 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from curator_exec_stages._base.exchange.parts import Part
+from curator_exec_stages._base.exchange.regrouping import ranges_of
 from curator_exec_stages._base.exchange.rounds import Program, job
-from curator_exec_stages._base.exchange.runs import Run, Share, Table, ranges_of, read_share
+from curator_exec_stages._base.exchange.runs import Table, read_share
+from curator_exec_stages._base.exchange.shares import Run, Share
 from curator_exec_stages._base.exchange.sorting import read_sorted
 from curator_exec_stages._base.exchange.store import Store
 

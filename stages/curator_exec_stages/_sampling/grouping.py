@@ -9,16 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from curator_exec_stages._base.exchange.parts import Part
+from curator_exec_stages._base.exchange.regrouping import ranges_of
 from curator_exec_stages._base.exchange.rounds import Program, job
-from curator_exec_stages._base.exchange.runs import (
-    Run,
-    Share,
-    Table,
-    flat,
-    numbered_runs,
-    ranges_of,
-    write_run,
-)
+from curator_exec_stages._base.exchange.runs import Table, write_run
+from curator_exec_stages._base.exchange.shares import Run, Share, flat, numbered_runs
 from curator_exec_stages._base.exchange.sorting import ranked, read_sorted
 from curator_exec_stages._base.exchange.store import Store
 from curator_exec_stages._base.reading import BATCH_BYTES

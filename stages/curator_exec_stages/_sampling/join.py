@@ -109,7 +109,7 @@ class Join(StageWithReference):
 
         digests, kinds = _keys(batch, self._fields())
         keys = store_entries(store, hashed_entries(digests))
-        rows, weight = store.save("rows", batch), sum(map(size_of, keys))
+        rows, weight = store.save_rows(batch), sum(map(size_of, keys))
         return Side(rows=rows, size=len(batch), weight=weight, keys=keys, kinds=kinds)
 
     def _index_reference(self, store: Store, batch: DocumentBatch) -> Part:

@@ -12,21 +12,20 @@ from numpy.typing import NDArray
 
 from curator_exec import count
 from curator_exec_stages._base.exchange import rounds
+from curator_exec_stages._base.exchange.groups import POSITION_BITS
 from curator_exec_stages._base.exchange.parts import Part
-from curator_exec_stages._base.exchange.removal import POSITION_BITS, Rows, addressed_to, dropping
+from curator_exec_stages._base.exchange.regrouping import regroup
+from curator_exec_stages._base.exchange.removal import Rows, addressed_to, dropping
 from curator_exec_stages._base.exchange.rounds import Program, job
 from curator_exec_stages._base.exchange.rows import weight_of
-from curator_exec_stages._base.exchange.runs import (
+from curator_exec_stages._base.exchange.runs import Table, read_share, write_run
+from curator_exec_stages._base.exchange.shares import (
     Run,
     Share,
-    Table,
     bits_to_split,
     flat,
     numbered_runs,
-    read_share,
-    regroup,
     total_size,
-    write_run,
 )
 from curator_exec_stages._base.exchange.sorting import read_sorted
 from curator_exec_stages._base.exchange.store import Store

@@ -9,7 +9,8 @@ from curator_exec_stages._base.exchange.parts import Part
 from curator_exec_stages._base.exchange.reducing import reduce_by_key, reduce_range
 from curator_exec_stages._base.exchange.reduction import Reduction
 from curator_exec_stages._base.exchange.rounds import Program
-from curator_exec_stages._base.exchange.runs import Run, Share, Table
+from curator_exec_stages._base.exchange.runs import Table
+from curator_exec_stages._base.exchange.shares import Run, Share
 from curator_exec_stages._base.exchange.store import Store
 from curator_exec_stages._sampling.counting import beyond_first
 

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from curator_exec_stages._base.exchange.parts import Part, first_rows, groups_with_first_rows
 from curator_exec_stages._base.exchange.rounds import Program, job
-from curator_exec_stages._base.exchange.runs import Run, Table, flat, random_keys, write_run
+from curator_exec_stages._base.exchange.runs import Table, random_keys, write_run
+from curator_exec_stages._base.exchange.shares import Run, flat
 from curator_exec_stages._base.exchange.store import Store
 from curator_exec_stages._documents.batch import DocumentBatch
 from curator_exec_stages._sampling.cutoffs import Selection, find_cutoffs, in_units, is_before
@@ -44,7 +45,7 @@ def measured(
         np.array(numbers, np.float64),
     )
     return Measured(
-        rows=store.save("rows", batch),
+        rows=store.save_rows(batch),
         size=len(batch),
         weight=len(batch) * _RECORD_BYTES,
         keys=(store.save("sizes", (sources, sizes)),),

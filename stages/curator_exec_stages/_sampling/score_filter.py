@@ -93,13 +93,13 @@ class ScoreFilter(GlobalStage):
 
         findings, records = fields.survey_fields(batch, self._fields()), score_records(self._scores(batch))
         keys = tuple(run.name for run in write_run(store, records))
-        rows, weight = store.save("rows", batch), sum(map(size_of, keys))
+        rows, weight = store.save_rows(batch), sum(map(size_of, keys))
         return Scored(
             rows=rows, size=len(batch), weight=weight, keys=keys, findings=findings, scores=len(records)
         )
 
     def _program(self, parts: Sequence[Any]) -> Program[list[Any]]:
-        from curator_exec_stages._base.exchange.runs import numbered_runs
+        from curator_exec_stages._base.exchange.shares import numbered_runs
         from curator_exec_stages._sampling.cutoffs import UNITS, Selection, find_cutoffs
 
         require_fields(parts, self._fields())

@@ -29,6 +29,12 @@ class Shuffle(GlobalStage):
         seed: Another seed gives another order.
     """
 
+    _job_modules = (
+        "curator_exec_stages._base.exchange.runs",
+        "curator_exec_stages._documents.arrays",
+        "pyarrow.compute",
+    )
+
     seed: int = 0
 
     def _problems(self) -> Iterator[str]:
@@ -41,7 +47,7 @@ class Shuffle(GlobalStage):
     def _index(self, store: Store, batch: DocumentBatch) -> Part:
         from curator_exec_stages._base.exchange.rows import weight_of
 
-        return Part(rows=store.save("rows", batch), size=len(batch), weight=weight_of(batch))
+        return Part(rows=store.save_rows(batch), size=len(batch), weight=weight_of(batch))
 
     def _program(self, parts: Sequence[Part]) -> Program[list[Any]]:
         from curator_exec_stages._sampling.permuting import permute

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -59,12 +60,14 @@ def without_spellings(definition: str) -> tuple[str, dict[str, str]]:
     for token in parsed.get("added_tokens") or ():
         token["content"] = names.get(token["content"], token["content"])
     if isinstance(model["vocab"], dict):
-        model["vocab"] = {names.get(token, token): number for token, number in model["vocab"].items()}
+        for token in names.keys() & model["vocab"].keys():
+            model["vocab"][names[token]] = model["vocab"].pop(token)
     else:
         model["vocab"] = [[names.get(token, token), score] for token, score in model["vocab"]]
     if model.get("unk_token") in names:
         model["unk_token"] = names[model["unk_token"]]
     if "merges" in model:
-        pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
-        model["merges"] = [pair for pair in pairs if names.keys().isdisjoint([*pair, "".join(pair)])]
+        pairs = [merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"]]
+        if not names.keys().isdisjoint(itertools.chain(*pairs, map("".join, pairs))):
+            model["merges"] = [pair for pair in pairs if names.keys().isdisjoint([*pair, "".join(pair)])]
     return jsontext.encode(parsed).decode(), names

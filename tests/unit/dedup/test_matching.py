@@ -6,8 +6,8 @@ import pytest
 
 from curator_exec import Pipeline
 from curator_exec_stages import DocumentBatch, ExactDedup, FuzzyDedup, JsonlReader
-from curator_exec_stages._base.exchange import rounds, runs
-from curator_exec_stages._dedup import buckets, chains, index, matching
+from curator_exec_stages._base.exchange import rounds, shares
+from curator_exec_stages._dedup import buckets, chains, pairs, shingles
 
 both = pytest.mark.parametrize("dedup", [ExactDedup, FuzzyDedup])
 
@@ -80,11 +80,11 @@ def test_batches_jobs_and_rounds_change_nothing(kit, dedup, tmp_path, monkeypatc
     assert len(whole[1]) > 100
     monkeypatch.setattr(rounds, "JOB_BYTES", 4000 if dedup is ExactDedup else 60_000)
     assert outcome(1000) == whole
-    monkeypatch.setattr(runs, "FAN_BITS", 2)
+    monkeypatch.setattr(shares, "FAN_BITS", 2)
     monkeypatch.setattr(buckets, "_COMPARED_AT_ONCE", 50)
     monkeypatch.setattr(buckets, "_PAIRED_AT_ONCE", 400)
-    monkeypatch.setattr(index, "_ROWS_IN_A_RUN", 17)
-    monkeypatch.setattr(matching, "_PAIRS_IN_A_RECORD", 30)
+    monkeypatch.setattr(shingles, "_ROWS_IN_A_RUN", 17)
+    monkeypatch.setattr(pairs, "_PAIRS_IN_A_RECORD", 30)
     monkeypatch.setattr(chains, "_ANSWERS_IN_A_RUN", 30)
     assert outcome(40) == whole
 

@@ -20,7 +20,9 @@ from curator_exec_stages import (
     Shuffle,
 )
 from curator_exec_stages._base.exchange import rounds, runs, sorting
+from curator_exec_stages._base.exchange.regrouping import regroup
 from curator_exec_stages._base.exchange.runs import Table
+from curator_exec_stages._base.exchange.shares import flat
 from curator_exec_stages._base.exchange.stage import Advance, Start
 from curator_exec_stages._base.exchange.store import Store
 
@@ -70,8 +72,8 @@ def test_every_record_reaches_its_range_once_and_in_order(tmp_path, shrink, seed
     keys = rng.integers(2**64, size=size, dtype=np.uint64)
     keys[rng.random(size) < seed % 2 / 2] = keys[0]
     pieces = np.split(np.arange(size), np.sort(rng.integers(size, size=rng.integers(30))))
-    written = runs.flat(runs.write_run(store, Table.of(key=keys[rows], row=rows)) for rows in pieces)
-    shares = rounds.run_here(store, runs.regroup, written, bits)
+    written = flat(runs.write_run(store, Table.of(key=keys[rows], row=rows)) for rows in pieces)
+    shares = rounds.run_here(store, regroup, written, bits)
     found = []
     for prefix, share in shares.items():
         records = [record for table in runs.read_share(store, share) for record in table.fields.tolist()]
@@ -86,8 +88,8 @@ def test_a_share_of_any_size_is_read_in_order_and_in_bounded_pieces(tmp_path, sh
     shrink(limit := [4000, 20_000, 10**6][seed % 3])
     keys, others = rng.integers([2, 50][seed % 2], size=size, dtype=np.uint64), rng.integers(3, size=size)
     table = Table.of(list(range(size)), key=keys, other=others, row=np.arange(size))
-    written = runs.flat(runs.write_run(store, table.take(at)) for at in np.split(rng.permutation(size), 30))
-    (share,) = rounds.run_here(store, runs.regroup, written, 0).values()
+    written = flat(runs.write_run(store, table.take(at)) for at in np.split(rng.permutation(size), 30))
+    (share,) = rounds.run_here(store, regroup, written, 0).values()
     pieces = list(sorting.ranked(sorting.read_sorted(store, share, "other"), "other"))
     expected, members = [], {}
     for key, other, row in sorted(table.fields.tolist()):

@@ -47,12 +47,14 @@ class Part:
 P = TypeVar("P", bound=Part)
 
 
-def grouped(parts: Iterable[P]) -> Iterator[tuple[P, ...]]:
-    """Consecutive parts, as many at a time as a job can hold."""
+def grouped(parts: Iterable[P], share: float = 1) -> Iterator[tuple[P, ...]]:
+    """Consecutive parts, as many at a time as fill this `share` of what a job can hold."""
     group: list[P] = []
     weight = 0
     for part in parts:
-        if group and (weight + part.weight > rounds.JOB_BYTES or len(group) == _MOST_PARTS_IN_A_GROUP):
+        if group and (
+            weight + part.weight > share * rounds.JOB_BYTES or len(group) == _MOST_PARTS_IN_A_GROUP
+        ):
             yield tuple(group)
             group, weight = [], 0
         group.append(part)
@@ -66,10 +68,10 @@ def first_rows(parts: Sequence[P]) -> Iterator[tuple[P, int]]:
     return zip(parts, itertools.accumulate((part.size for part in parts), initial=0), strict=False)
 
 
-def groups_with_first_rows(parts: Iterable[P]) -> Iterator[tuple[tuple[P, ...], int]]:
+def groups_with_first_rows(parts: Iterable[P], share: float = 1) -> Iterator[tuple[tuple[P, ...], int]]:
     """The same for the groups that `grouped` makes."""
     first_row = 0
-    for group in grouped(parts):
+    for group in grouped(parts, share):
         yield group, first_row
         first_row += sum(part.size for part in group)
 

@@ -8,21 +8,30 @@ from typing import Any
 import numpy as np
 
 from curator_exec_stages._base.exchange import removal
+from curator_exec_stages._base.exchange.groups import (
+    Group,
+    Pruning,
+    Verdicts,
+    for_each_group,
+    for_each_key_range,
+    groups_of,
+    prunings,
+)
 from curator_exec_stages._base.exchange.parts import Part
 from curator_exec_stages._base.exchange.reduction import Reduction
-from curator_exec_stages._base.exchange.removal import Group, Pruning, Verdicts
 from curator_exec_stages._base.exchange.rounds import Program
-from curator_exec_stages._base.exchange.runs import Run, Share, Table, read_share, write_run
+from curator_exec_stages._base.exchange.runs import Table, read_share, write_run
+from curator_exec_stages._base.exchange.shares import Run, Share
 from curator_exec_stages._base.exchange.sorting import read_sorted
 from curator_exec_stages._base.exchange.store import Store
 
 
 def reduce_by_key(parts: Sequence[Part], reduction: Reduction) -> Program[list[Pruning]]:
     """A task for each stored batch, with the answers for its rows."""
-    groups = removal.groups_of(parts)
-    runs = yield from removal.for_each_key_range(groups, reduce_range, reduction, groups[0].bits)
-    verdicts = yield from removal.for_each_group(groups, runs, _collect)
-    return list(removal.prunings(groups, verdicts, {}))
+    groups = groups_of(parts)
+    runs = yield from for_each_key_range(groups, reduce_range, reduction, groups[0].bits)
+    verdicts = yield from for_each_group(groups, runs, _collect)
+    return list(prunings(groups, verdicts, {}))
 
 
 def reduce_range(store: Store, share: Share, reduction: Reduction, bits: int) -> list[Run]:

@@ -17,7 +17,7 @@ from curator_exec_stages._documents.batch import DocumentBatch
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from curator_exec_stages._base.exchange.removal import Pruning
+    from curator_exec_stages._base.exchange.groups import Pruning
 
 
 class ReducingStage(GlobalStage):
@@ -47,7 +47,7 @@ class ReducingStage(GlobalStage):
 
         findings = survey_fields(batch, self._fields())
         keys = store_entries(store, self._records(batch))
-        rows, weight = store.save("rows", batch), sum(map(size_of, keys))
+        rows, weight = store.save_rows(batch), sum(map(size_of, keys))
         return Part(rows=rows, size=len(batch), weight=weight, keys=keys, findings=findings)
 
     def _program(self, parts: Sequence[Part]) -> Program[list[Any]]:
@@ -60,4 +60,6 @@ class ReducingStage(GlobalStage):
     def _emit(self, store: Store, task: Pruning) -> DocumentBatch:
         import numpy as np
 
-        return self._apply(store.load(task.rows), task.removed(store, np.dtype(self._answer)))
+        from curator_exec_stages._base.exchange.removal import read_verdicts
+
+        return self._apply(store.load(task.rows), read_verdicts(store, task, np.dtype(self._answer)))

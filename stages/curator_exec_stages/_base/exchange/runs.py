@@ -1,37 +1,26 @@
-"""Regrouping records by a 64-bit key: a radix partition over files.
-
-A run is a file whose 64 blocks hold the records of 64 equal ranges of keys. No job reads from more than 64
-runs while there are more than that: runs are first merged, 64 at a time, into runs over narrower ranges. So a
-round makes a bounded number of requests per file, and the number of rounds grows as the logarithm of the data.
-
-Records with equal keys stay in the order of their runs. A job never holds more than about `JOB_BYTES`, however
-many records share a key.
-"""
+"""Tables of records, and the files that hold them. `regrouping` plans which job reads which."""
 
 from __future__ import annotations
 
 import functools
 import hashlib
 import itertools
-from collections import defaultdict
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import attrs
 import numpy as np
 from numpy.typing import NDArray
 
 from curator_exec import persistence
-from curator_exec_stages._base.exchange import rounds, rows
-from curator_exec_stages._base.exchange.parts import Part, first_rows
-from curator_exec_stages._base.exchange.rounds import Program, job
-from curator_exec_stages._base.exchange.store import Extent, Store, size_of, unpickled
+from curator_exec_stages._base.exchange import rounds, rows, shares
+from curator_exec_stages._base.exchange.shares import Run, Share
+from curator_exec_stages._base.exchange.store import Extent, Store, unpickled
 from curator_exec_stages._documents.batch import DocumentBatch
 
 Keys = NDArray[np.uint64]
 Positions = NDArray[np.intp]
-
-FAN_BITS = 6
 
 
 @attrs.frozen
@@ -85,24 +74,6 @@ class Table:
         return Table(fields, pieces[0].values and [value for piece in pieces for value in piece.values])
 
 
-class Run(NamedTuple):
-    """A file of records.
-
-    Attributes:
-        first_row: Added to the field "row" on reading: a batch is stored before its position is known.
-    """
-
-    name: str
-    first_row: int = 0
-
-
-class Share(NamedTuple):
-    """One range of keys: these blocks of each of these runs."""
-
-    runs: tuple[Run, ...]
-    blocks: range
-
-
 def mix(values: Keys) -> Keys:
     """Scramble `values` one to one, with SplitMix64's finalizer."""
     values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -131,30 +102,40 @@ def random_keys(first_row: int, count: int, seed: bytes) -> Keys:
     return keys
 
 
-def bits_to_split(size: int, limit: int | None = None) -> int:
-    """How often `size` must be halved to be within `limit`, which by default is a job's."""
-    return max((size - 1) // (limit or rounds.JOB_BYTES), 0).bit_length()
-
-
-def numbered_runs(parts: Sequence[Part]) -> list[Run]:
-    """The runs with the keys of `parts`. When they are read, "row" is a position among all rows."""
-    return [Run(name, first_row) for part, first_row in first_rows(parts) for name in part.keys]
-
-
-def total_size(runs: Iterable[Run]) -> int:
-    """The bytes in these runs."""
-    return sum(size_of(run.name) for run in runs)
-
-
-def write_run(store: Store, records: Table, depth: int = 0) -> list[Run]:
+def write_run(store: Store, records: Table | Iterable[Table], depth: int = 0) -> list[Run]:
     """Store records whose keys agree in their first `depth` bits. Returns the run, unless there are none."""
-    if not len(keys := records.keys):
+    blocks: list[list[Table]] = [[] for _ in range(1 << shares.FAN_BITS)]
+    for table in [records] if isinstance(records, Table) else records:
+        numbers = ((table.keys << np.uint64(depth)) >> np.uint64(64 - shares.FAN_BITS)).astype(np.uint8)
+        order, ends = np.argsort(numbers, kind="stable"), np.bincount(numbers).cumsum().tolist()
+        for pieces, start, end in zip(blocks, [0, *ends], ends, strict=False):
+            if start < end:
+                pieces.append(table.take(order[start:end]))
+    if not any(blocks):
         return []
-    block = ((keys << np.uint64(depth)) >> np.uint64(64 - FAN_BITS)).astype(np.uint8)
-    ends = np.cumsum(np.bincount(block, minlength=1 << FAN_BITS))
-    by_block = np.split(np.argsort(block, kind="stable"), ends[:-1])
-    blocks = (persistence.dumps(records.take(at)) if len(at) else b"" for at in by_block)
-    return [Run(store.write("run", blocks))]
+    return [Run(store.write("run", (_packed(blocks.pop(0)) for _ in range(len(blocks)))))]
+
+
+def _packed(pieces: Sequence[Table]) -> bytes:
+    """A block. Plain fields are a pair of their types and their bytes, which is far quicker than a pickled table."""
+    if not pieces:
+        return b""
+    table = Table.join(pieces) if pieces[1:] else pieces[0]
+    if table.values is None:
+        return pickle.dumps((_described(table.fields.dtype), table.fields.tobytes()), 5)
+    return persistence.dumps(table)
+
+
+@functools.cache
+def _described(kind: np.dtype[Any]) -> tuple[Any, ...]:
+    return tuple(kind.descr)
+
+
+def _unpacked(name: str, blocks: Iterable[memoryview]) -> list[Table]:
+    found = [unpickled(name, block) for block in blocks if block]
+    if found and isinstance(found[0], tuple):
+        return [Table(np.frombuffer(bytearray().join(data for _, data in found), list(found[0][0])))]
+    return found
 
 
 def read_share(store: Store, share: Share) -> Iterator[Table]:
@@ -164,12 +145,12 @@ def read_share(store: Store, share: Share) -> Iterator[Table]:
 
 def read_whole(store: Store, names: Iterable[str]) -> Iterator[Table]:
     """All records of these runs, as `read_share` gives them."""
-    return read_share(store, Share(tuple(map(Run, names)), range(1 << FAN_BITS)))
+    return read_share(store, Share(tuple(map(Run, names)), range(1 << shares.FAN_BITS)))
 
 
 def share_pieces(store: Store, share: Share) -> list[Callable[[], Table]]:
     """For each piece of `read_share`, a function that reads it."""
-    extents = store.map(lambda run: store.locate(run.name, share.blocks, 1 << FAN_BITS), share.runs)
+    extents = store.map(lambda run: store.locate(run.name, share.blocks, 1 << shares.FAN_BITS), share.runs)
     pieces: list[list[tuple[Run, Extent]]] = []
     room = 0.0
     for run, extent in zip(share.runs, extents, strict=True):
@@ -186,57 +167,9 @@ def share_pieces(store: Store, share: Share) -> list[Callable[[], Table]]:
 
 def _read_extents(store: Store, extents: Sequence[tuple[Run, Extent]]) -> Table:
     def read(item: tuple[Run, Extent]) -> list[Table]:
-        pieces = [unpickled(item[0].name, block) for block in store.fetch(item[1]) if block]
+        pieces = _unpacked(item[0].name, store.fetch(item[1]))
         for piece in pieces if item[0].first_row else ():
             piece.fields["row"] += item[0].first_row
         return pieces
 
     return Table.join(list(itertools.chain.from_iterable(store.map(read, extents))))
-
-
-def ranges_of(runs: Sequence[Run]) -> Program[list[Share]]:
-    """The records of `runs` in ranges of keys, in order. A job can hold one, unless the keys are uneven."""
-    return list((yield from regroup(runs, bits_to_split(total_size(runs)))).values())
-
-
-def regroup(runs: Sequence[Run], bits: int) -> Program[dict[int, Share]]:
-    """The share of each range of keys that agree in their first `bits`, by those bits and in their order.
-
-    A range that is known to be empty is left out.
-    """
-    shares: dict[int, Share] = {}
-    # By (depth, prefix): the runs whose keys all start with those `depth` bits.
-    ranges = {(0, 0): list(runs)}
-    while ranges:
-        merges: list[tuple[int, int, Share]] = []
-        for (depth, prefix), own in ranges.items():
-            left = bits - depth
-            if not left or (left <= FAN_BITS and len(own) <= 1 << FAN_BITS):
-                shares.update(_split(own, prefix, left) if own else ())
-                continue
-            groups = [own[at : at + (1 << FAN_BITS)] for at in range(0, len(own), 1 << FAN_BITS)]
-            split = bits_to_split(max(map(total_size, groups), default=0))
-            if len(groups) == 1:  # Few runs, and too many ranges for their blocks.
-                split = max(split, left - FAN_BITS)
-            split = min(split, left, FAN_BITS)
-            merges += [(depth + split, *part) for group in groups for part in _split(group, prefix, split)]
-        merged = yield [job(_merge, share, depth) for depth, _, share in merges]
-        ranges = defaultdict(list)
-        for (depth, prefix, _), new in zip(merges, merged, strict=True):
-            ranges[depth, prefix] += new
-    return dict(sorted(shares.items()))
-
-
-def flat(results: Iterable[Iterable[Run]]) -> list[Run]:
-    """The runs that a round's jobs wrote, in order."""
-    return list(itertools.chain.from_iterable(results))
-
-
-def _split(runs: Sequence[Run], prefix: int, bits: int) -> Iterator[tuple[int, Share]]:
-    shared, width = tuple(runs), 1 << (FAN_BITS - bits)
-    for index in range(1 << bits):
-        yield prefix << bits | index, Share(shared, range(index * width, (index + 1) * width))
-
-
-def _merge(store: Store, share: Share, depth: int) -> list[Run]:
-    return flat(write_run(store, records, depth) for records in read_share(store, share))

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from curator_exec import persistence
-from curator_exec_stages._base.exchange.runs import Share, Table, share_pieces
+from curator_exec_stages._base.exchange.runs import Table, share_pieces
+from curator_exec_stages._base.exchange.shares import Share
 from curator_exec_stages._base.exchange.store import Store, unpickled
 
 _FEWEST_BLOCKS = 8

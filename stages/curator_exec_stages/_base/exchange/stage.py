@@ -33,6 +33,7 @@ from curator_exec_stages._base.exchange.folder import Folder
 from curator_exec_stages._base.exchange.parts import Part
 from curator_exec_stages._base.exchange.rounds import Done, Job, Program, Rounds
 from curator_exec_stages._base.exchange.store import Store
+from curator_exec_stages._base.reading import ReadPieces
 from curator_exec_stages._base.storage import Options
 from curator_exec_stages._base.text_stage import checked_batch
 from curator_exec_stages._base.writing import batch_name
@@ -50,6 +51,7 @@ class GlobalStage(CompositeStage):
 
     _is_base = True
     _kind: ClassVar[str] = "exchange"  # Names the folder of work files.
+    _job_modules: ClassVar[Sequence[str]] = (f"{__package__}.reducing",)  # What its workers will import.
 
     work_dir: str | os.PathLike[str] | None = attrs.field(default=None, converter=absolute_if_path)
     storage_options: Options = attrs.field(default=None, repr=False)
@@ -148,7 +150,7 @@ class OnWorkers(Step):
     @property
     def _preload(self) -> Sequence[str]:
         """Each phase has new workers, which would all import these again."""
-        return type(self._stage).__module__, f"{__package__}.reducing"
+        return type(self._stage).__module__, *self._stage._job_modules
 
     def setup(self, worker: WorkerInfo) -> None:
         self._folder.check_shared(worker.node_id)
@@ -195,6 +197,11 @@ class SetAside(OnWorkers, ProcessingStage[DocumentBatch, Part]):
     def before_run(self, run: RunInfo) -> None:
         super().before_run(run)
         self._folder.prepare(run, self._work_dir, self._cleanup)
+        # Then all work is on this machine, nothing outlasts the run, and no stage has had the files in its hands.
+        if not (self._work_dir or run.checkpointed) and run.follows is ReadPieces:
+            self._folder = attrs.evolve(
+                self._folder, store=attrs.evolve(self._folder.store, refers_to_input=True)
+            )
         self._stage._before_run(run)
 
     def process(self, task: DocumentBatch) -> Part:

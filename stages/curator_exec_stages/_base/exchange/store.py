@@ -19,6 +19,8 @@ import attrs
 import xxhash
 
 from curator_exec import CuratorError, persistence, storage
+from curator_exec_stages._base.exchange.excerpts import by_reference
+from curator_exec_stages._documents.batch import DocumentBatch
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -53,9 +55,14 @@ def _checksum(digest: bytes) -> int:
 
 @attrs.frozen
 class Store:
-    """A folder of work files."""
+    """A folder of work files.
+
+    Attributes:
+        refers_to_input: Whether rows that are still exactly as in an input file may be left there.
+    """
 
     folder: storage.Location
+    refers_to_input: bool = attrs.field(default=False, kw_only=True)
 
     def write(self, kind: str, blocks: Iterable[bytes | memoryview], *, sync: bool = False) -> str:
         """Store `blocks` whole or not at all, and return the file's name. `sync` makes it outlast a power cut."""
@@ -74,6 +81,10 @@ class Store:
     def save(self, kind: str, value: object) -> str:
         """Store one object."""
         return self.write(kind, [persistence.dumps(value)])
+
+    def save_rows(self, batch: DocumentBatch) -> str:
+        """Store a batch, for `load`."""
+        return self.save("rows", by_reference(batch) if self.refers_to_input else batch)
 
     def load(self, name: str) -> Any:
         """The object that `save` stored."""

@@ -10,8 +10,9 @@ import attrs
 import numpy as np
 
 from curator_exec_stages._base.exchange import rounds, runs
+from curator_exec_stages._base.exchange.groups import Pruning
 from curator_exec_stages._base.exchange.parts import grouped
-from curator_exec_stages._base.exchange.removal import ENTRY, Pruning, Rows, store_entries
+from curator_exec_stages._base.exchange.removal import ENTRY, Rows, store_entries
 from curator_exec_stages._base.exchange.rounds import Program, job
 from curator_exec_stages._base.exchange.store import Store, size_of
 from curator_exec_stages._base.keys import key_digests
