@@ -91,16 +91,16 @@ def _as_seen_by(stage: str, spec: PipelineSpec, run: RunInfo, claims: Iterable[s
     names = [each.name for each in spec.with_hooks]
     branch = spec.with_hooks[position := names.index(stage)].branch
     is_last = all(routes.apart(branch, later.branch) for later in spec.stages[position + 1 :])
-    earlier = spec.stages[:position]
-    follows = type(earlier[-1].stage) if earlier and earlier[-1].branch == branch else None
+    alongside = {at: type(each.stage) for at, each in enumerate(spec.stages) if each.branch == branch}
     return attrs.evolve(
         run,
         stage=stage,
         claimed=frozenset(claimed),
         notes=notes,
         is_last=is_last,
-        follows=follows,
-        follows_barrier=any(isinstance(each, BarrierSpec) for each in earlier),
+        follows=alongside.get(position - 1),
+        precedes=alongside.get(position + 1),
+        follows_barrier=any(isinstance(each, BarrierSpec) for each in spec.stages[:position]),
     )
 
 

@@ -81,6 +81,7 @@ class DocumentReader(ListingReader):
     _magic: ClassVar[bytes] = b""
     _bad_lines = 0
     _keeps_dropped = False
+    _feeds_tables = False  # Whether the next stage will ask each batch for its Arrow table.
 
     def __init__(
         self,
@@ -246,6 +247,7 @@ class ReadPieces(ReaderPart):
     def before_run(self, run: RunInfo) -> None:
         self._reader = copy.copy(self._reader)
         self._reader._keeps_dropped = run.keeps_dropped
+        self._reader._feeds_tables = getattr(run.precedes, "_takes_tables", False)
 
     def process(self, task: Piece) -> Iterator[DocumentBatch]:
         try:

@@ -19,7 +19,6 @@ import pyarrow.json
 from curator_exec_stages._documents import jsontext
 from curator_exec_stages._documents.arrays import to_numpy
 from curator_exec_stages._documents.arrow import MAX_DEPTH, MOST_EMPTY_SLOTS, REFUSALS, width
-from curator_exec_stages._documents.stores import JsonRows
 
 _SCALARS = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 _SAMPLE_ROWS = 32
@@ -27,10 +26,10 @@ _STRETCH_BYTES = 1 << 20  # The parser is fastest on what fits in the processor'
 _NARROW = 100  # So few columns need no check that their empty slots fit in memory.
 
 
-def json_table(rows: JsonRows) -> Any:
-    """The table of `rows`, or None if they need the slow way."""
-    with contextlib.suppress(*REFUSALS):
-        table = pa.concat_tables(_tables(rows))
+def json_table(text: bytes) -> Any:
+    """The table of these JSON lines, or None if they need the slow way or are not valid."""
+    with contextlib.suppress(*REFUSALS, RecursionError):
+        table = pa.concat_tables(_tables(text))
         table.validate(full=True)  # The parser makes invalid UTF-8 of a lone surrogate.
         if table.num_columns and not any(
             _may_be_rounded(c) for column in table.columns for c in column.chunks
@@ -39,10 +38,10 @@ def json_table(rows: JsonRows) -> Any:
     return None
 
 
-def _tables(rows: JsonRows) -> list[Any]:
+def _tables(text: bytes) -> list[Any]:
     """A table for each stretch of rows, all of one schema. Only a stretch that widens it is parsed in Python."""
-    stretches = list(_stretches(rows.text))
-    kind = _widened(pa.null(), itertools.islice(rows.lines(), _SAMPLE_ROWS))
+    stretches = list(_stretches(text))
+    kind = _widened(pa.null(), itertools.islice(io.BytesIO(text), _SAMPLE_ROWS))
     slots = MOST_EMPTY_SLOTS / (len(stretches) or 1)
     fitting = {}
     for at, stretch in enumerate(stretches):
@@ -103,11 +102,11 @@ def _holding(kind: Any, values: list[Any], depth: int) -> Any:
 
 
 def _may_be_rounded(array: Any) -> bool:
-    """Whether a float in `array` is so large that it may have been a whole number with more digits."""
+    """Whether a float in `array` is so large that it may have been a whole number with more digits, or is not a number."""
     if pa.types.is_struct(array.type):
         return any(_may_be_rounded(array.field(at)) for at in range(array.type.num_fields))
     if pa.types.is_list(array.type):
         return _may_be_rounded(array.values)
     if not pa.types.is_floating(array.type):
         return False
-    return bool((abs(to_numpy(array.drop_null() if array.null_count else array)) >= 2**53).any())
+    return not (abs(to_numpy(array.drop_null() if array.null_count else array)) < 2**53).all()

@@ -89,6 +89,13 @@ class JsonRows:
         """Where each row starts in `text`, and where the last one ends."""
         return array("q", list(itertools.accumulate(self.sizes, initial=0)))
 
+    @functools.cached_property
+    def table(self) -> Any:
+        """The rows as an Arrow table, or None if Arrow's own parser cannot give it."""
+        from curator_exec_stages._documents.json_table import json_table
+
+        return json_table(self.text)
+
     def lines(self) -> Iterator[bytes]:
         """Each row, without its line feed."""
         return map(bytes.rstrip, io.BytesIO(self.text))

@@ -14,12 +14,12 @@ from curator_exec_stages._documents.stores import ArrowRows, JsonRows, Store
 
 def to_arrow(store: Store, locate: Callable[[int], str]) -> Any:
     """As `DocumentBatch.to_arrow`."""
-    from curator_exec_stages._documents import arrow, arrow_edits, json_table
+    from curator_exec_stages._documents import arrow, arrow_edits
 
     base, changes = base_and_changes(store)
     table = base.table if isinstance(base, ArrowRows) else None
     if isinstance(base, JsonRows):
-        table = json_table.json_table(base)
+        table = base.table
     elif isinstance(base, MixedRows) and all(map(_has_types, base.parts)):
         with contextlib.suppress(ValueError):  # The field at fault may be one that has been replaced.
             table = arrow.interleaved([to_arrow(*located) for located in base.locators(locate)], base.order)

@@ -9,7 +9,7 @@ import json
 import operator
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -36,13 +36,36 @@ def plain_rows(block: bytes) -> JsonRows | None:
         _drain(map(_skim, lines))
     except (UnicodeDecodeError, msgspec.DecodeError):
         return None
-    if block.endswith(b"\n") and _all_have(lines, 0, b"{") and _all_have(lines, -2, b"}"):
+    if _are_braced(lines):
         return JsonRows(block, array("q", list(map(len, lines))))
     return JsonRows.of(list(map(bytes.strip, lines)))
 
 
-def _all_have(lines: list[bytes], position: int, byte: bytes) -> bool:
-    return not bytes(map(operator.itemgetter(position), lines)).strip(byte)
+def tabled_rows(blocks: Iterable[bytes], most_bytes: int) -> JsonRows | None:
+    """As `plain_rows`, for rows whose Arrow table will be needed. Making that table then serves as the check.
+
+    A line break between `}` and `{` cannot be inside an object, so with as many objects as lines, each line is one.
+    It gives up at the first block of over `most_bytes`.
+    """
+    taken, sizes = [], array("q")
+    for block in blocks:
+        # Arrow may take a NUL byte for the end of its input.
+        if (
+            len(block) > most_bytes
+            or b"\0" in block
+            or not _are_braced(lines := io.BytesIO(block).readlines())
+        ):
+            return None
+        taken.append(block)
+        sizes.fromlist(list(map(len, lines)))
+    rows = JsonRows(b"".join(taken), sizes)
+    return rows if rows.table is not None and len(rows.table) == len(rows) else None
+
+
+def _are_braced(lines: list[bytes]) -> bool:
+    """Whether each line starts with `{`, and ends with `}` and a line feed."""
+    first, last = (map(operator.itemgetter(at), lines) for at in (0, -2))
+    return lines[-1].endswith(b"\n") and not bytes(first).strip(b"{") and not bytes(last).strip(b"}")
 
 
 def _drain(results: Iterator[object]) -> None:

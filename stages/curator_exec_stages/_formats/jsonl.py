@@ -33,7 +33,7 @@ from curator_exec_stages._documents.batch import from_store
 from curator_exec_stages._documents.origin import Origin, count_lines
 from curator_exec_stages._documents.stores import JsonRows, LooseJsonRows
 from curator_exec_stages._formats.json_items import has_items, json_items
-from curator_exec_stages._formats.json_rows import plain_rows, row_problem
+from curator_exec_stages._formats.json_rows import plain_rows, row_problem, tabled_rows
 from curator_exec_stages._formats.signatures import refuse_binary
 
 # Lines are checked in several passes, so a block is kept small enough for the processor's cache.
@@ -144,35 +144,47 @@ class JsonlReader(DocumentReader):
 
     def _batch(self, stream: IO[bytes], size: int, origin: Origin, first: int) -> tuple[Sized, int]:
         """The rows that begin in the next `size` bytes, and the number of the line after them."""
-        blocks: list[JsonRows] = []
-        numbers, left = array("q"), size
-        while left > 0 and (block := stream.read(min(left, _BLOCK_BYTES))):
-            if not block.endswith(b"\n"):  # An overlong line is cut just past the limit.
-                block += stream.readline(self._max_line_bytes + len(b"\r\n") + 1)
-            left -= len(block)
+        blocks = self._blocks(stream, size)
+        if self._feeds_tables:
+            ahead, blocks = itertools.tee(blocks)
+            if whole := tabled_rows(ahead, self._max_line_bytes):
+                after = first + len(whole)
+                return (from_store(whole, origin, range(first, after)), len(whole.text)), after
+        found: list[JsonRows] = []
+        numbers, size_read = array("q"), 0
+        for block in blocks:
+            size_read += len(block)
             if len(block) <= self._max_line_bytes and (plain := plain_rows(block)):
-                blocks.append(plain)
+                found.append(plain)
                 numbers.fromlist(list(range(first, first + len(plain))))
                 first += len(plain)
-            else:
-                lines, rows = io.BytesIO(block).readlines(), []
-                for number, line in enumerate(lines, first):
-                    # Any line may have a byte-order mark, since files get concatenated.
-                    row = line.removeprefix(codecs.BOM_UTF8).strip()
-                    if problem := self._problem(line, row):
-                        if number == 1 and not origin.offset and b"}\r{" in row:  # It may be the whole file.
-                            raise ValueError(f"{origin.path}, line 1: rows end in CR alone: use LF or CRLF")
-                        self.bad_line(f"{self._place(stream, origin, number)}: {problem}")
-                    elif row:
-                        rows.append(row)
-                        numbers.append(number)
-                rest = lines[-1]
-                while rest and not rest.endswith(b"\n"):  # The end of an overlong line that was skipped.
-                    rest = stream.readline(_BLOCK_BYTES)
-                    left -= len(rest)
-                blocks.append(LooseJsonRows.of(rows))
-                first += len(lines)
-        return (from_store(JsonRows.of([]).join(blocks), origin, numbers), size - left), first
+                continue
+            lines, rows = io.BytesIO(block).readlines(), []
+            for number, line in enumerate(lines, first):
+                # Any line may have a byte-order mark, since files get concatenated.
+                row = line.removeprefix(codecs.BOM_UTF8).strip()
+                if problem := self._problem(line, row):
+                    if number == 1 and not origin.offset and b"}\r{" in row:  # It may be the whole file.
+                        raise ValueError(f"{origin.path}, line 1: rows end in CR alone: use LF or CRLF")
+                    self.bad_line(f"{self._place(stream, origin, number)}: {problem}")
+                elif row:
+                    rows.append(row)
+                    numbers.append(number)
+            found.append(LooseJsonRows.of(rows))
+            first += len(lines)
+        return (from_store(JsonRows.of([]).join(found), origin, numbers), size_read), first
+
+    def _blocks(self, stream: IO[bytes], size: int) -> Iterator[bytes]:
+        """The lines that begin in the next `size` bytes, several at a time. An overlong one is cut just past the limit."""
+        while size > 0 and (block := stream.read(min(size, _BLOCK_BYTES))):
+            if not block.endswith(b"\n"):
+                block += stream.readline(self._max_line_bytes + len(b"\r\n") + 1)
+            size -= len(block)
+            yield block
+            while block and not block.endswith(
+                b"\n"
+            ):  # The rest of an overlong line, unless the file has ended.
+                size -= len(block := stream.readline(_BLOCK_BYTES))
 
     def _problem(self, line: bytes, row: bytes) -> str:
         if len(line) > self._max_line_bytes and len(line.rstrip(b"\r\n")) > self._max_line_bytes:

@@ -52,6 +52,7 @@ class ParquetWriter(DocumentWriter):
         "curator_exec_stages._formats.parquet_dataset",
         "curator_exec_stages._documents.json_table",
     )
+    _takes_tables = True
     extension = ".parquet"
 
     def __init__(

@@ -13,7 +13,6 @@ from curator_exec_stages import DocumentBatch, JsonlReader, JsonlWriter, MapRows
 from curator_exec_stages._documents.arrays import list_array, list_items
 from curator_exec_stages._documents.arrow import table_of
 from curator_exec_stages._documents.json_table import json_table
-from curator_exec_stages._documents.stores import JsonRows
 
 VECTORS = pa.array([[0.5, 1], None, [], [2]], pa.list_(pa.float32()))
 
@@ -113,7 +112,7 @@ def test_arrows_parser_gives_the_table_that_python_values_give(monkeypatch):
     for seed in range(200):
         make = json_maker(random.Random(seed))
         lines = [make().encode() for _ in range(100)]
-        if (table := json_table(JsonRows.of(lines))) is not None:
+        if (table := json_table(b"\n".join(lines))) is not None:
             expected = table_of(list(map(json.loads, lines)), str)
             assert (table.schema, repr(table.to_pylist())) == (expected.schema, repr(expected.to_pylist())), (
                 seed
