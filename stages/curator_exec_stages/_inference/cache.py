@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import hashlib
 import os
 import pickle
 import stat
-from typing import Any
+import time
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 import attrs
 
 from curator_exec import SpecError, storage
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 _FORMAT = "v1"
+_QUICK_S, _MOST_SPARE_S = 0.0004, 0.2
 
 
 @attrs.frozen
@@ -59,3 +66,28 @@ class AnswerCache:
     def _entry(self, request: str) -> storage.Location:
         digest = hashlib.sha256(request.encode("utf-8", "surrogatepass")).hexdigest()
         return self.folder / f"{_FORMAT}/{digest[:2]}/{digest[2:]}"
+
+
+@attrs.define
+class CacheCalls:
+    """Calls a cache from an event loop. On a quick disk that costs less than handing each call to a thread.
+
+    Attributes:
+        spare_s: How much longer calls may hold up the loop. Once it is used up, all later ones get threads.
+    """
+
+    spare_s: float
+
+    @classmethod
+    def of(cls, cache: AnswerCache | None) -> CacheCalls:
+        """An object store is known to be slow. A folder may be on a network, which only trying it shows."""
+        return cls(_MOST_SPARE_S if cache and cache.folder.local else 0)
+
+    async def run(self, action: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """The result of `action`."""
+        if self.spare_s <= 0:
+            return await asyncio.to_thread(action, *args, **kwargs)
+        began = time.perf_counter()
+        result = action(*args, **kwargs)
+        self.spare_s = min(self.spare_s + _QUICK_S - (time.perf_counter() - began), _MOST_SPARE_S)
+        return result

@@ -22,6 +22,7 @@ from curator_exec_stages._documents.batch import DocumentBatch
 from curator_exec_stages._documents.paths import is_list
 from curator_exec_stages._extras import require
 from curator_exec_stages._inference import chat_reply
+from curator_exec_stages._inference.cache import CacheCalls
 from curator_exec_stages._inference.chat_reply import Answer, ChatError, split_thinking
 from curator_exec_stages._inference.row_stage import RowCall, RowStage
 from curator_exec_stages._inference.template import Template
@@ -215,6 +216,7 @@ class ChatStage(RowStage):
 
         self._schema = self._reply_schema()
         self._asking: dict[str, asyncio.Future[list[Any]]] = {}
+        self._cache_calls = CacheCalls.of(self._cache)
         server = ModelServer(self._command) if self._command else None
         if server:
             models = map(file_digest, model_paths(self._command) if self._cache else ())
@@ -297,7 +299,7 @@ class ChatStage(RowStage):
         must_ask = False
         try:
             look_up = RowCall({}, call.request)  # An entry counts as the row's hit only if it is usable.
-            stored = await asyncio.to_thread(self._cached, look_up) if self._cache else None
+            stored = await self._cache_calls.run(self._cached, look_up) if self._cache else None
             must_ask = not self._adopt(call, stored or [])
         finally:
             if not must_ask:
@@ -335,7 +337,7 @@ class ChatStage(RowStage):
             except ChatError as error:
                 problem = error
         if self._cache and call.samples is not earlier:
-            stored = await asyncio.to_thread(self._stored, call, call.samples, replace=bool(earlier))
+            stored = await self._cache_calls.run(self._stored, call, call.samples, replace=bool(earlier))
             if stored != call.samples:  # Another worker's answer came first, and it stands.
                 self._adopt(call, [*stored, *call.samples])
         return problem

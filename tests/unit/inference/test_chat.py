@@ -2,6 +2,7 @@ import hashlib
 import json
 import pickle
 import threading
+import time
 
 import numpy as np
 import pydantic
@@ -9,6 +10,7 @@ import pytest
 
 from curator_exec import Pipeline, SpecError, StageError
 from curator_exec_stages import ChatStage, DocumentBatch, JsonlReader
+from curator_exec_stages._inference.cache import AnswerCache
 from curator_exec_stages._inference.template import Template
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer", "maximum": 5}}, "required": ["n"]}
@@ -269,6 +271,19 @@ def test_a_schema_is_sent_and_enforced(server, schema, tmp_path):
         result.stages["ChatStage"].metrics["completion_tokens"] == 2 * 5
     )  # Failed attempts were paid for too.
     assert server.requests[0].body["response_format"]["json_schema"]["schema"]["required"] == ["n"]
+
+
+def test_a_slow_cache_soon_stops_holding_up_the_other_rows(server, tmp_path, monkeypatch):
+    threads, get = [], AnswerCache.get
+
+    def slow_get(cache, request):
+        threads.append(threading.get_ident())
+        time.sleep(0.07)
+        return get(cache, request)
+
+    monkeypatch.setattr(AnswerCache, "get", slow_get)
+    assert run(server.stage(cache_dir=tmp_path), "abcdef")[0] == list("ABCDEF")
+    assert threads.count(threads[0]) <= 3 < len(threads)
 
 
 def test_the_cache_is_keyed_by_the_whole_request(server, tmp_path):
