@@ -7,6 +7,7 @@ relays what the hub hears, asks for nodes, and starts the engine again when the 
 from __future__ import annotations
 
 import contextlib
+import functools
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -43,9 +44,14 @@ _LONG_S = 20.0  # So long a bundle is not queued behind another: a worker elsewh
 _QUICK_SOURCE_S = (
     0.5  # The other steps wait this long for a source, to start only the workers that it gives work.
 )
+_CROWDED_S = 2.0  # If the source is this long behind the other steps' workers, they may have taken its room.
 _MOST_FAILURES = 2  # Of the engine itself, with nothing finished in between.
 _WORTH_A_NODE_S = 10.0  # With less work left than this, no node is asked for.
 _IDLE_S = 10.0  # After this long without work, unsized steps let their nodes go.
+
+
+def _is_crowded_out(source: WorkerRegistry, others: WorkerRegistry) -> bool:
+    return not source.live and bool(others.live) and others.quiet_s > _CROWDED_S
 
 
 class NativePhase(PhaseRun):
@@ -69,7 +75,7 @@ class NativePhase(PhaseRun):
         self._unsettled: set[int] = set()
         self._left: int | None = None  # Tasks that are yet to come for the engine's first step, if known.
         self._entered = 0  # And those that have come since the last launch.
-        self._draining = self._restarted = False
+        self._draining = self._restarted = self._has_crowded_source = False
         self._failures = 0
         self._next_survey = self._settled_at = 0.0
         self.latency_s, self.most_tasks = self._scheduler.latency_s, self._scheduler.most_tasks(planner.plans)
@@ -135,8 +141,13 @@ class NativePhase(PhaseRun):
         if not (self._running or self._source):
             if (self._for_source or self._waiting) and self._has_plan():
                 self._start()
-        elif self._source and not self._running and self._is_slow(self._source):
+        elif self._source and not self._running and self._may_overlap(self._source):
             self._launch_engine()
+        elif (
+            self._source and self._running and _is_crowded_out(self._source.registry, self._running.registry)
+        ):
+            self._has_crowded_source = True
+            self._stop_engine(self._phase.grace_s)
         if self._waiting and self._running and self._running.takes_work():
             for bundle in self._waiting:
                 self._running.execution.submit(bundle)
@@ -168,10 +179,25 @@ class NativePhase(PhaseRun):
         else:
             self._launch_engine()
 
-    def _is_slow(self, source: RunningExecution) -> bool:
-        """Whether to start the other steps beside the source. A resumed run may have no work for them."""
-        may_overlap = self._scheduler.waits_for_room and not self._phase.resumed
-        return may_overlap and bool(source.registry.live) and source.registry.quiet_s > _QUICK_SOURCE_S
+    def _may_overlap(self, source: RunningExecution) -> bool:
+        """Whether to start the other steps beside the source: it is slow, or it is sure to have work for all workers."""
+        if (
+            not self._scheduler.waits_for_room or self._phase.resumed
+        ):  # A resumed run may have no work for them.
+            return False
+        if source.registry.live:
+            return source.registry.quiet_s > _QUICK_SOURCE_S
+        return self._fills_pools and not (
+            self._has_crowded_source or self._restarted or source.registry.nodes
+        )
+
+    @functools.cached_property
+    def _fills_pools(self) -> bool:
+        """A reader's listing stage can tell how many tasks it will yield at least."""
+        pools = zip(self._steps[1:], self._planner.plans[1:], strict=True)
+        needed = max(plan.most_workers * step.batch_size for step, plan in pools)
+        yields_at_least = getattr(self._steps[0].stages[-1].stage, "_yields_at_least", None)
+        return bool(yields_at_least and yields_at_least(needed))
 
     def _launch_engine(self) -> None:
         self._running = self._launch(range(self._first, len(self._steps)), self._scheduler.launch)

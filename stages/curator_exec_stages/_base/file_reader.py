@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import contextlib
 import copy
+import itertools
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any, Self
 
@@ -67,6 +68,10 @@ class ListingReader(CompositeStage):
     def _pieces_by_file(self, files: Sequence[InputFile]) -> Iterable[Iterable[Any]]:
         """For a preview: the pieces, in groups of which each can be read, or left unread, by itself."""
         return ([piece] for piece in self._pieces(files))
+
+    def _unsplit_pieces(self, files: Sequence[InputFile]) -> Iterable[Any]:
+        """No more pieces than `_pieces` gives, found without opening a file."""
+        return ()
 
     def _listing_stage(self, name: str) -> ListFiles:
         return ListFiles(self, name)
@@ -137,6 +142,11 @@ class ListFiles(ReaderPart):
         listing = self._listing()
         self._count(listing)
         yield from self._pieces(listing)
+
+    def _yields_at_least(self, tasks: int) -> bool:
+        """Whether that is sure without opening a file. An engine then starts the later steps' workers at once."""
+        pieces = self._reader._unsplit_pieces(self._listing().files)
+        return any(itertools.islice(pieces, tasks - 1, None))
 
     def _listing(self) -> Listing:
         if self._found is None:

@@ -176,6 +176,9 @@ class DocumentReader(ListingReader):
     def _pieces(self, files: Sequence[InputFile]) -> Iterator[Piece]:
         return pieces_of(files, self._spans, self.batch_bytes, self.files_per_task)
 
+    def _unsplit_pieces(self, files: Sequence[InputFile]) -> Iterable[Piece]:
+        return pieces_of(files, lambda file: [Span(file)], self.batch_bytes, self.files_per_task)
+
     def _pieces_by_file(self, files: Sequence[InputFile]) -> Iterable[Iterable[Piece]]:
         return (self._pieces([file]) for file in files)
 

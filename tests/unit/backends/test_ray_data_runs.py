@@ -1,13 +1,16 @@
 """Ray Data schedules, and does so from the plan."""
 
 import os
+import threading
 
 import attrs
 import ray
 
 from curator_exec import Pipeline, ProcessingStage, Resources, stage
 from curator_exec.testing._probes import Log, Probe, after, is_alive, wait_until
+from curator_exec_backends._ray.execution import SourceExecution
 from curator_exec_backends.ray_data import RayDataBackend
+from curator_exec_stages import JsonlReader
 
 
 def test_a_run_follows_an_edited_plan_under_its_stages_name(cluster, tmp_path):
@@ -54,6 +57,30 @@ def test_its_own_max_calls_gives_each_task_a_process(cluster, tmp_path):
     assert list(log.count("call", "pid").values()) == [1, 1]
     assert log.count("teardown", "pid") == log.count("setup", "pid")
     wait_until(lambda: not any(map(is_alive, log.count("setup", "pid"))))
+
+
+def test_workers_that_start_beside_a_reader_do_not_keep_it_from_listing(cluster, tmp_path, monkeypatch):
+    for number in range(3):
+        (tmp_path / f"{number}.jsonl").write_text(f'{{"n": {number}}}\n')
+    log, submit, start = Log(str(tmp_path / "events")), SourceExecution.submit, SourceExecution._new_actor
+
+    def ask_late(self, bundle):
+        def ask():
+            wait_until(lambda: len(log.of("setup")) == 3)
+            self._actor = start(self)
+            submit(self, bundle)
+
+        threading.Thread(target=ask, daemon=True).start()
+
+    # Ray may grant requests in any order. Here the source's comes after one that takes every CPU.
+    monkeypatch.setattr(SourceExecution, "_new_actor", lambda self: None)
+    monkeypatch.setattr(SourceExecution, "submit", ask_late)
+    listing, reading = JsonlReader(tmp_path).decompose()
+    probe = Probe(log, action=lambda batch: batch.column("n"))
+    stages = [listing, *(each.with_(resources=Resources(cpus=2)) for each in (reading, probe))]
+    result = Pipeline("p", stages).run(backend="ray_data")
+    assert (result.outputs, result.notes) == ([[0], [1], [2]], [])
+    assert len(log.of("setup")) == len(log.of("teardown")) == 6  # Three workers, twice.
 
 
 def test_workers_set_up_while_a_slow_source_lists_and_several_feeds_share_the_input(
