@@ -26,7 +26,7 @@ def json_text(batch: DocumentBatch) -> bytes:
 def _lines(store: Store, locate: Callable[[int], str]) -> list[bytes]:
     base, changes = base_and_changes(store)
     if isinstance(base, JsonRows):
-        stored = list(map(jsontext.strict, base.lines()) if isinstance(base, LooseJsonRows) else base.lines())
+        stored = list(map(jsontext.strict, base.rows()) if isinstance(base, LooseJsonRows) else base.rows())
     elif isinstance(base, MixedRows):
         stored = base.gather([_lines(*located) for located in base.locators(locate)])
     else:

@@ -6,7 +6,7 @@ import functools
 import io
 import itertools
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, Self
 
 import attrs
@@ -53,36 +53,51 @@ class Store(Protocol):
         """These rows, followed by those of `others`."""
 
 
-@attrs.frozen(getstate_setstate=False)
 class JsonRows:
-    """Valid JSON objects, as the text of a JSONL file. It is one buffer, so storing or writing it costs nothing per row.
+    """Valid JSON objects, each without outer spaces and followed by a line feed.
 
-    Attributes:
-        text: Each row, without outer spaces, and then a line feed.
-        sizes: The length of each row with its line feed.
+    Rows that were read are one buffer, so storing or writing them costs nothing for each row. Rows that were picked or
+    edited are a list until their `text` is needed, so a chain of filters does not copy them again and again.
     """
 
-    text: bytes
-    sizes: array[int]
+    _lines: list[bytes] | None = None
+
+    def __init__(self, text: bytes, sizes: array[int]) -> None:
+        self.text, self.sizes = text, sizes
 
     @classmethod
-    def of(cls, rows: Sequence[bytes]) -> Self:
+    def of(cls, rows: Iterable[bytes]) -> Self:
         """The store of `rows`, which have no line ends or outer spaces."""
-        return cls(b"\n".join([*rows, b""]), array("q", [len(row) + 1 for row in rows]))
+        return cls._of_lines([row + b"\n" for row in rows])
+
+    @classmethod
+    def _of_lines(cls, lines: list[bytes]) -> Self:
+        made = cls.__new__(cls)
+        made._lines = lines
+        return made
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.text, self.sizes)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Releases before 0.3.0 stored a list of rows.
-        made = self.of(state["rows"])
-        JsonRows.__init__(self, made.text, made.sizes)
+        self._lines = self.of(state["rows"])._lines
 
     def resume_key(self) -> object:
-        return {"rows": list(self.lines())}
+        return {"rows": list(self.rows())}
 
     def __len__(self) -> int:
-        return len(self.sizes)
+        return len(self.sizes if self._lines is None else self._lines)
+
+    @functools.cached_property
+    def text(self) -> bytes:
+        """The rows as a JSONL file holds them."""
+        return b"".join(self._lines or ())
+
+    @functools.cached_property
+    def sizes(self) -> array[int]:
+        """The length of each row with its line feed."""
+        return array("q", list(map(len, self._lines or ())))
 
     @functools.cached_property
     def starts(self) -> array[int]:
@@ -96,48 +111,55 @@ class JsonRows:
 
         return json_table(self.text)
 
-    def lines(self) -> Iterator[bytes]:
-        """Each row, without its line feed."""
-        return map(bytes.rstrip, io.BytesIO(self.text))
+    def lines(self) -> Iterable[bytes]:
+        """Each row with its line feed."""
+        return io.BytesIO(self.text) if self._lines is None else self._lines
+
+    def rows(self) -> Iterator[bytes]:
+        """Each row without its line feed."""
+        return map(bytes.rstrip, self.lines())
 
     def take(self, indices: Sequence[int]) -> Self:
+        if (lines := self._lines) is not None:
+            return self._of_lines([lines[at] for at in indices])
         text, starts = self.text, self.starts
-        lines = [text[starts[at] : starts[at + 1]] for at in indices]
-        return type(self)(b"".join(lines), array("q", list(map(len, lines))))
+        return self._of_lines([text[starts[at] : starts[at + 1]] for at in indices])
 
     def column(self, field: str) -> list[Any]:
         return jsontext.decode_field(self.text, field)
 
     def dicts(self) -> list[dict[str, Any]]:
-        return list(map(jsontext.decode, io.BytesIO(self.text)))
+        return list(map(jsontext.decode, self.lines()))
 
     def exact_dicts(self) -> list[dict[str, Any]]:
-        return list(map(jsontext.decode_exactly, io.BytesIO(self.text)))
+        return list(map(jsontext.decode_exactly, self.lines()))
 
     def view(self, fields: tuple[str, ...]) -> list[dict[str, Any]]:
         return jsontext.decode_fields(self.text, fields)
 
     def select(self, fields: Sequence[str], always: Sequence[str]) -> Self:
         rows = map(jsontext.split, self.lines())
-        return self.of([jsontext.join(_selected(row, fields, always, jsontext.NULL)) for row in rows])
+        return self.of(jsontext.join(_selected(row, fields, always, jsontext.NULL)) for row in rows)
 
     def drop(self, fields: Sequence[str]) -> Self:
-        rows = []
+        lines = []
         for line in self.lines():
             members = jsontext.split(line)
-            rows.append(
-                line if members.keys().isdisjoint(fields) else jsontext.join(_dropped(members, fields))
+            lines.append(
+                line
+                if members.keys().isdisjoint(fields)
+                else jsontext.join(_dropped(members, fields)) + b"\n"
             )
-        return self.of(rows)
+        return self._of_lines(lines)
 
     def edited(self, edits: Mapping[int, Edit]) -> Self | DictRows:
-        rows = list(self.lines())
+        lines = list(self.lines())
         try:
             for at, edit in edits.items():
-                rows[at] = edited_json(rows[at], edit)
+                lines[at] = edited_json(lines[at], edit) + b"\n"
         except TypeError:  # A value with no JSON form, which a Parquet file may still take.
             return DictRows(self.exact_dicts()).edited(edits)
-        return self.of(rows)
+        return self._of_lines(lines)
 
     def joins(self, other: object) -> bool:
         return isinstance(other, JsonRows)
@@ -148,7 +170,6 @@ class JsonRows:
         return kind(b"".join(store.text for store in (self, *others)), sizes)
 
 
-@attrs.frozen(getstate_setstate=False)
 class LooseJsonRows(JsonRows):
     """Rows that may hold the words `NaN` and `Infinity`, which Python writes and JSON does not allow.
 

@@ -49,7 +49,7 @@ def test_a_quick_check_accepts_only_sound_lines(check):
     for _ in range(3000):
         if rows := check(text := damaged(rng)):
             lines = [line.strip() for line in io.BytesIO(text)]
-            assert list(rows.lines()) == lines
+            assert list(rows.rows()) == lines
             assert list(rows.sizes) == [len(line) + 1 for line in lines]
             assert not any(map(row_problem, lines[33:])), lines[33:]
             if check is not plain_rows:

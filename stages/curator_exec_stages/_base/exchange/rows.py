@@ -19,6 +19,7 @@ from curator_exec_stages._documents.stores import ArrowRows, JsonRows, Store
 
 _BYTES_PER_ROW = 128  # What a row takes in memory beside its data.
 _MOST_UNUSED_ORIGINS = 64
+_SHORT_ROW_BYTES = 1024  # Longer rows are too few for Arrow to be worth its import and its extra copy.
 
 
 def taken(batch: DocumentBatch, positions: NDArray[np.intp]) -> DocumentBatch:
@@ -28,7 +29,11 @@ def taken(batch: DocumentBatch, positions: NDArray[np.intp]) -> DocumentBatch:
         indices, numbers = np.divmod(places, 1 << NUMBER_BITS)
         used, indices = np.unique(indices, return_inverse=True)
         origins, places = tuple(origins[at] for at in used.tolist()), indices << NUMBER_BITS | numbers
-    some = _gathered(store, positions) if isinstance(store, JsonRows) else store.take(positions.tolist())
+    some: Store
+    if isinstance(store, JsonRows) and len(store.text) < _SHORT_ROW_BYTES * len(store):
+        some = _gathered(store, positions)
+    else:
+        some = store.take(positions.tolist())
     return _assemble(batch.name, some, {}, origins, array("q", places.tobytes()))
 
 
