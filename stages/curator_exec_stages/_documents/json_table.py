@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import io
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
@@ -40,7 +40,7 @@ def json_table(text: bytes) -> Any:
 
 def _tables(text: bytes) -> list[Any]:
     """A table for each stretch of rows, all of one schema. Only a stretch that widens it is parsed in Python."""
-    stretches = list(_stretches(text))
+    stretches = list(jsontext.stretches(text, _STRETCH_BYTES))
     kind = _widened(pa.null(), itertools.islice(io.BytesIO(text), _SAMPLE_ROWS))
     slots = MOST_EMPTY_SLOTS / (len(stretches) or 1)
     fitting = {}
@@ -50,14 +50,6 @@ def _tables(text: bytes) -> list[Any]:
         except pa.ArrowInvalid:
             kind, fitting = _widened(kind, io.BytesIO(stretch)), {}
     return [fitting[at] if at in fitting else _parsed(each, kind, slots) for at, each in enumerate(stretches)]
-
-
-def _stretches(text: bytes) -> Iterator[memoryview]:
-    start = 0
-    while start < len(text):
-        end = text.find(b"\n", start + _STRETCH_BYTES) + 1 or len(text)
-        yield memoryview(text)[start:end]
-        start = end
 
 
 def _parsed(text: memoryview, kind: Any, most_slots: float) -> Any:

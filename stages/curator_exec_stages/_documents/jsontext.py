@@ -12,7 +12,7 @@ import io
 import json
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypedDict
 
 import msgspec
@@ -106,6 +106,15 @@ def strict(line: bytes) -> bytes:
     return _TEXT_OR_CONSTANT.sub(lambda found: found[1] or b"null", line)
 
 
+def stretches(text: bytes, size: int) -> Iterator[memoryview]:
+    """The lines of `text`, about `size` bytes at a time."""
+    start = 0
+    while start < len(text):
+        end = text.find(b"\n", start + size) + 1 or len(text)
+        yield memoryview(text)[start:end]
+        start = end
+
+
 def decode_field(text: bytes, field: str) -> list[Any]:
     """One field of each line's JSON object, without building the others."""
     with contextlib.suppress(*REFUSALS):
@@ -113,13 +122,13 @@ def decode_field(text: bytes, field: str) -> list[Any]:
     return [row.get(field) for row in decode_fields(text, (field,))]
 
 
-def raw_field(text: bytes, field: str) -> list[Raw]:
+def raw_field(text: memoryview, field: str) -> list[Raw]:
     """As `decode_field`, but each value stays JSON text. It may raise one of `REFUSALS`."""
     return _field_picker(field, Raw)(text)
 
 
 @functools.lru_cache(maxsize=256)
-def _field_picker(field: str, kind: Any) -> Callable[[bytes], list[Any]]:
+def _field_picker(field: str, kind: Any) -> Callable[[bytes | memoryview], list[Any]]:
     """A struct is quicker to make than a dictionary."""
     value = ("value", kind, NULL if kind is Raw else None)
     decoder = msgspec.json.Decoder(msgspec.defstruct("shape", [value], rename={"value": field}, gc=False))

@@ -58,8 +58,12 @@ class JsonRows:
 
     Rows that were read are one buffer, so storing or writing them costs nothing for each row. Rows that were picked or
     edited are a list until their `text` is needed, so a chain of filters does not copy them again and again.
+
+    Attributes:
+        offset: Where `text` lies in the rows' local file, if a reader in this process found it there byte for byte.
     """
 
+    offset: int | None = None
     _lines: list[bytes] | None = None
 
     def __init__(self, text: bytes, sizes: array[int]) -> None:

@@ -12,7 +12,7 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any
 
-from curator_exec.storage import REQUEST_BYTES
+from curator_exec import storage
 from curator_exec.toolkit import checks
 from curator_exec_stages._base import compression
 from curator_exec_stages._base.input_file import InputFile
@@ -120,7 +120,7 @@ class JsonlReader(DocumentReader):
 
     def _read(self, span: Span) -> Iterator[Sized]:
         path = span.file.shown
-        read_ahead = None if span.end is None else min(REQUEST_BYTES, self.batch_bytes + _BLOCK_BYTES)
+        read_ahead = None if span.end is None else min(storage.REQUEST_BYTES, self.batch_bytes + _BLOCK_BYTES)
         with self._open(span.file, read_ahead) as file, compression.decompressed(file, path) as stream:
             if (
                 span.start
@@ -133,18 +133,21 @@ class JsonlReader(DocumentReader):
                 if has_items(start) and not path.lower().endswith(_LINES):
                     yield from self._item_batches(stream, path)
                     return
+            is_local = stream is file and bool(storage.locate(span.file.path, self._options).local)
             if span.end is not None:
                 offset = stream.tell()
-                yield self._batch(stream, span.end - offset, Origin(path, offset=offset), 1)[0]
+                yield self._batch(stream, span.end - offset, Origin(path, offset=offset), 1, is_local)[0]
                 return
             number = 1
             while stream.peek(1):  # type: ignore[attr-defined]
-                batch, number = self._batch(stream, self.batch_bytes, Origin(path), number)
+                batch, number = self._batch(stream, self.batch_bytes, Origin(path), number, is_local)
                 yield batch
 
-    def _batch(self, stream: IO[bytes], size: int, origin: Origin, first: int) -> tuple[Sized, int]:
+    def _batch(
+        self, stream: IO[bytes], size: int, origin: Origin, first: int, is_local: bool
+    ) -> tuple[Sized, int]:
         """The rows that begin in the next `size` bytes, and the number of the line after them."""
-        blocks = self._blocks(stream, size)
+        blocks, offset = self._blocks(stream, size), stream.tell() if is_local else None
         if self._feeds_tables:
             ahead, blocks = itertools.tee(blocks)
             if whole := tabled_rows(ahead, self._max_line_bytes):
@@ -154,7 +157,10 @@ class JsonlReader(DocumentReader):
         numbers, size_read = array("q"), 0
         for block in blocks:
             size_read += len(block)
-            if len(block) <= self._max_line_bytes and (plain := plain_rows(block)):
+            plain = plain_rows(block) if len(block) <= self._max_line_bytes else None
+            if not (plain and plain.text is block):
+                offset = None
+            if plain:
                 found.append(plain)
                 numbers.fromlist(list(range(first, first + len(plain))))
                 first += len(plain)
@@ -172,7 +178,9 @@ class JsonlReader(DocumentReader):
                     numbers.append(number)
             found.append(LooseJsonRows.of(rows))
             first += len(lines)
-        return (from_store(JsonRows.of([]).join(found), origin, numbers), size_read), first
+        whole = JsonRows.of([]).join(found)
+        whole.offset = offset
+        return (from_store(whole, origin, numbers), size_read), first
 
     def _blocks(self, stream: IO[bytes], size: int) -> Iterator[bytes]:
         """The lines that begin in the next `size` bytes, several at a time. An overlong one is cut just past the limit."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from array import array
 from typing import Any, NamedTuple, cast
 
@@ -10,10 +9,8 @@ import xxhash
 
 from curator_exec import storage
 from curator_exec.toolkit import FatalError
-from curator_exec_stages._documents.batch import DocumentBatch, with_store
+from curator_exec_stages._documents.batch import DocumentBatch, source_of, with_store
 from curator_exec_stages._documents.stores import JsonRows, Store
-
-_COMPARED_AT_ONCE = 256 << 10
 
 
 class _Excerpt(NamedTuple):
@@ -31,20 +28,12 @@ class _Excerpt(NamedTuple):
 
 def by_reference(batch: DocumentBatch) -> DocumentBatch:
     """What to pickle for `batch`: itself, unless a local file holds its rows byte for byte."""
-    rows, (origin, *others) = batch._store, batch._origins
-    if type(rows) is not JsonRows or others or not _holds(origin.path, origin.offset, rows.text):
+    if not isinstance(rows := batch._store, JsonRows) or rows.offset is None:
         return batch
-    stop, digest = origin.offset + len(rows.text), xxhash.xxh3_128_digest(rows.text)
-    return with_store(batch, cast(Store, _Excerpt(origin.path, origin.offset, stop, digest, rows.sizes)))
-
-
-def _holds(path: str, start: int, text: bytes) -> bool:
-    if not os.path.isfile(path):
-        return False
-    with storage.locate(path).open() as file:
-        file.seek(start)
-        steps = range(0, len(text), _COMPARED_AT_ONCE)
-        return all(file.read(len(part := text[at : at + _COMPARED_AT_ONCE])) == part for at in steps)
+    path, digest = source_of(batch, 0), xxhash.xxh3_128_digest(rows.text)
+    return with_store(
+        batch, cast(Store, _Excerpt(path, rows.offset, rows.offset + len(rows.text), digest, rows.sizes))
+    )
 
 
 def read_again(path: str, start: int, stop: int, digest: bytes, sizes: array[int]) -> JsonRows:
