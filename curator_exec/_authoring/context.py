@@ -63,7 +63,7 @@ class RunInfo:
         shares: In a shard's `after_run`, if a stage writes a folder: a digest of the sources in each shard's
             share, as this run saw them. It is empty for a share without sources.
         is_last: Whether this stage's outputs go straight to the caller.
-        follows, precedes: The classes of the stages just before and after this one, if they are in its own branch.
+        earlier_stages, later_stages: The classes of the pipeline's other stages in order, with composites expanded.
         follows_barrier: Whether a barrier comes before this stage, so that its tasks may mix the sources.
         failures: In `after_run`: how many tasks the run skipped, in any stage.
         metrics: In `after_run`: the sum of each metric that this stage passed to `count`.
@@ -86,8 +86,8 @@ class RunInfo:
     shard: Shard | None = None
     shares: tuple[str, ...] = attrs.field(default=(), repr=False)
     is_last: bool = True
-    follows: type | None = None
-    precedes: type | None = None
+    earlier_stages: tuple[type, ...] = attrs.field(default=(), repr=False)
+    later_stages: tuple[type, ...] = attrs.field(default=(), repr=False)
     follows_barrier: bool = False
     failures: int = 0
     metrics: Mapping[str, float] = attrs.field(factory=dict, hash=False)

@@ -91,15 +91,15 @@ def _as_seen_by(stage: str, spec: PipelineSpec, run: RunInfo, claims: Iterable[s
     names = [each.name for each in spec.with_hooks]
     branch = spec.with_hooks[position := names.index(stage)].branch
     is_last = all(routes.apart(branch, later.branch) for later in spec.stages[position + 1 :])
-    alongside = {at: type(each.stage) for at, each in enumerate(spec.stages) if each.branch == branch}
+    classes = tuple(type(each.stage) for each in spec.stages)
     return attrs.evolve(
         run,
         stage=stage,
         claimed=frozenset(claimed),
         notes=notes,
         is_last=is_last,
-        follows=alongside.get(position - 1),
-        precedes=alongside.get(position + 1),
+        earlier_stages=classes[:position],
+        later_stages=classes[position + 1 :],
         follows_barrier=any(isinstance(each, BarrierSpec) for each in spec.stages[:position]),
     )
 

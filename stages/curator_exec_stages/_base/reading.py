@@ -250,7 +250,9 @@ class ReadPieces(ReaderPart):
     def before_run(self, run: RunInfo) -> None:
         self._reader = copy.copy(self._reader)
         self._reader._keeps_dropped = run.keeps_dropped
-        self._reader._feeds_tables = getattr(run.precedes, "_takes_tables", False)
+        self._reader._feeds_tables = any(
+            getattr(kind, "_takes_tables", False) for kind in run.later_stages[:1]
+        )
 
     def process(self, task: Piece) -> Iterator[DocumentBatch]:
         try:

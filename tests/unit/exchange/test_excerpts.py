@@ -27,10 +27,6 @@ def run(*stages, **options):
     return Pipeline("p", stages).run(backend="local", **options)
 
 
-def ids(result):
-    return [number for batch in result.outputs for number in batch.column("id")]
-
-
 @pytest.fixture
 def source(tmp_path):
     (file := tmp_path / "a.jsonl").write_bytes(PLAIN)
@@ -56,12 +52,13 @@ def test_the_output_is_that_of_a_run_with_a_copy(tmp_path, name, make):
     assert set(LINES[:90]) <= set(b"".join(outputs[0].values()).splitlines()) <= set(LINES)
 
 
-def test_no_copy_of_a_plain_file_is_written(source, at_barrier):
+def test_no_copy_of_a_plain_file_is_written(tmp_path, source, at_barrier):
     sizes = []
     at_barrier(
         lambda barrier: sizes.extend(file.size for file in barrier._folder.store.folder.glob("*.rows"))
     )
-    assert ids(run(JsonlReader(source), ExactDedup())) == list(range(90))
+    run(JsonlReader(source), ExactDedup(), JsonlWriter(tmp_path / "out"))
+    assert (tmp_path / "out/a.jsonl").read_bytes().splitlines() == LINES[:90]
     assert 0 < sum(sizes) < len(PLAIN) / 10
 
 
@@ -80,15 +77,18 @@ def test_an_input_that_changes_in_between_stops_the_run(tmp_path, source, at_bar
     assert not list(tmp_path.glob("out/*.jsonl"))
 
 
-@pytest.mark.parametrize("place", ["work_dir", "checkpoint_dir"])
-def test_a_work_dir_or_a_checkpoint_holds_a_copy(tmp_path, source, at_barrier, place):
+@pytest.mark.parametrize(
+    "reason", ["work_dir", "checkpoint", "own stage before", "own stage after", "no writer"]
+)
+def test_otherwise_the_input_may_go_once_it_has_been_read(tmp_path, source, at_barrier, reason):
     at_barrier(lambda _: source.unlink())
-    own, options = (
-        {place: tmp_path / "kept"} if place == each else {} for each in ("work_dir", "checkpoint_dir")
-    )
-    assert ids(run(JsonlReader(source), ExactDedup(**own), **options)) == list(range(90))
-
-
-def test_a_stage_in_between_may_remove_the_files_that_were_read(source, at_barrier):
-    at_barrier(lambda _: source.unlink())
-    assert ids(run(JsonlReader(source), stage(lambda batch: batch), ExactDedup())) == list(range(90))
+    own = stage(lambda batch: batch)
+    stages = [
+        JsonlReader(source),
+        *[own] * (reason == "own stage before"),
+        ExactDedup(work_dir=tmp_path / "work" if reason == "work_dir" else None),
+        *[own] * (reason == "own stage after"),
+        *[JsonlWriter(tmp_path / "out")] * (reason != "no writer"),
+    ]
+    result = run(*stages, checkpoint_dir=tmp_path / "checkpoint" if reason == "checkpoint" else None)
+    assert [output.num_rows for output in result.outputs] == [90]

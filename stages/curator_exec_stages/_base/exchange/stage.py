@@ -36,7 +36,7 @@ from curator_exec_stages._base.exchange.store import Store
 from curator_exec_stages._base.reading import ReadPieces
 from curator_exec_stages._base.storage import Options
 from curator_exec_stages._base.text_stage import checked_batch
-from curator_exec_stages._base.writing import batch_name
+from curator_exec_stages._base.writing import DocumentWriter, batch_name
 from curator_exec_stages._documents.batch import DocumentBatch, renamed
 
 
@@ -172,6 +172,18 @@ def refuse_skipping(stage: ProcessingStage[Any, Any]) -> None:
         )
 
 
+def _input_stays(run: RunInfo) -> bool:
+    """Whether the input files can stand in for a copy of their rows in the run's own folder.
+
+    That folder is on this machine, so all work is. But a checkpoint outlasts the run, and the user's code may remove
+    a file that it takes to be done with, once it has been handed that file's rows.
+    """
+    others = (*run.earlier_stages, *run.later_stages)
+    are_ours = all(kind.__module__.startswith("curator_exec_stages.") for kind in others)
+    is_read = run.earlier_stages[-1:] == (ReadPieces,)
+    return are_ours and is_read and issubclass(others[-1], DocumentWriter) and not run.checkpointed
+
+
 class SetAside(OnWorkers, ProcessingStage[DocumentBatch, Part]):
     """Stores each batch."""
 
@@ -197,8 +209,7 @@ class SetAside(OnWorkers, ProcessingStage[DocumentBatch, Part]):
     def before_run(self, run: RunInfo) -> None:
         super().before_run(run)
         self._folder.prepare(run, self._work_dir, self._cleanup)
-        # Then all work is on this machine, nothing outlasts the run, and no stage has had the files in its hands.
-        if not (self._work_dir or run.checkpointed) and run.follows is ReadPieces:
+        if not self._work_dir and _input_stays(run):
             self._folder = attrs.evolve(
                 self._folder, store=attrs.evolve(self._folder.store, refers_to_input=True)
             )
