@@ -180,16 +180,16 @@ class NativePhase(PhaseRun):
             self._launch_engine()
 
     def _may_overlap(self, source: RunningExecution) -> bool:
-        """Whether to start the other steps beside the source: it is slow, or it is sure to have work for all workers."""
-        if (
-            not self._scheduler.waits_for_room or self._phase.resumed
-        ):  # A resumed run may have no work for them.
+        """Whether to start the other steps beside the source, as it is slow or is sure to have work for them all.
+
+        A resumed run may have no work for them.
+        """
+        if not self._scheduler.waits_for_room or self._phase.resumed:
             return False
         if source.registry.live:
             return source.registry.quiet_s > _QUICK_SOURCE_S
-        return self._fills_pools and not (
-            self._has_crowded_source or self._restarted or source.registry.nodes
-        )
+        is_first_start = not (self._has_crowded_source or self._restarted or source.registry.nodes)
+        return is_first_start and self._fills_pools
 
     @functools.cached_property
     def _fills_pools(self) -> bool:
