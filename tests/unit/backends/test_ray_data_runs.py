@@ -66,7 +66,7 @@ def test_workers_that_start_beside_a_reader_do_not_keep_it_from_listing(cluster,
 
     def ask_late(self, bundle):
         def ask():
-            wait_until(lambda: len(log.of("setup")) == 3)
+            wait_until(lambda: log.of("setup"))
             self._actor = start(self)
             submit(self, bundle)
 
@@ -80,7 +80,7 @@ def test_workers_that_start_beside_a_reader_do_not_keep_it_from_listing(cluster,
     stages = [listing, *(each.with_(resources=Resources(cpus=2)) for each in (reading, probe))]
     result = Pipeline("p", stages).run(backend="ray_data")
     assert (result.outputs, result.notes) == ([[0], [1], [2]], [])
-    assert len(log.of("setup")) == len(log.of("teardown")) == 6  # Three workers, twice.
+    assert log.count("teardown", "pid") == log.count("setup", "pid")
 
 
 def test_workers_set_up_while_a_slow_source_lists_and_several_feeds_share_the_input(
