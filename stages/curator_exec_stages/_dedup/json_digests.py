@@ -29,17 +29,16 @@ def json_digests(batch: DocumentBatch, field: str) -> list[bytes | None]:
     if isinstance(rows, JsonRows) and parse_path(field).is_name and field not in changes:
         with contextlib.suppress(*jsontext.REFUSALS):
             for stretch in jsontext.stretches(rows.text, _STRETCH_BYTES):
-                digests += (found := _undecoded_digests(jsontext.raw_field(stretch, field)))
-                if 2 * found.count(None) > len(
-                    found
-                ):  # As where all but ASCII is escaped. Trying does not pay.
+                found = _undecoded_digests(jsontext.raw_field(stretch, field))
+                digests += found
+                # Where most texts must be decoded, as when all but ASCII is escaped, trying does not pay.
+                if 2 * found.count(None) > len(found):
                     break
     digests += [None] * (len(batch) - len(digests))
     if others := [row for row, digest in enumerate(digests) if digest is None]:
         rest = batch if len(others) == len(batch) else batch.take(others)
-        for row, digest in zip(
-            others, key_digests(rest, field, blank=(None, ""), spell=jsontext.encode), strict=True
-        ):
+        decoded = key_digests(rest, field, blank=(None, ""), spell=jsontext.encode)
+        for row, digest in zip(others, decoded, strict=True):
             digests[row] = digest
     return digests
 
